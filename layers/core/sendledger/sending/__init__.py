@@ -1,0 +1,1 @@
+"""The sender and reconcile passes."""

@@ -1,0 +1,1 @@
+"""Local tooling: a throwaway Postgres and provider stand-ins. Deployed functions never import it."""
