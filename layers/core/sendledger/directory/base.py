@@ -1,0 +1,37 @@
+"""What the sender needs from the place where members' addresses live."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from sendledger.errors import Unavailable
+
+
+class Member(Struct, frozen=True):
+    address: str | None
+    name: str = ""
+    locale: str | None = None
+
+
+class Page(Struct, frozen=True):
+    """Some of a group's member ids. `resume` asks for the next page, and is None on the last."""
+
+    members: list[str]
+    resume: str | None
+
+
+class Directory(ABC):
+    """Thread-safe, and every read has a timeout. A source that cannot be read raises `unreadable(...)`."""
+
+    @abstractmethod
+    def members(self, tenant: str, ids: Sequence[str]) -> dict[str, Member]:
+        """The members by id. An id left out means that there is no such member."""
+
+    @abstractmethod
+    def group(self, tenant: str, name: str, resume: str | None) -> Page:
+        """One page of a group, the first if `resume` is None. An unknown group is an empty last page."""
+
+
+def unreadable(code: str) -> Unavailable:
+    return Unavailable("directory_unreadable", code)
