@@ -1,0 +1,168 @@
+"""Postmark: sent in batches, settled by searching for the receipt id."""
+
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Annotated
+from urllib.parse import urlencode
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sendledger import settings
+from sendledger.errors import Unavailable, Unsendable
+from sendledger.message import Message
+from sendledger.providers import answers, compose
+from sendledger.providers.base import Answer, Outcome, SearchProvider
+from sendledger.providers.transport import CallFailed, Response, Transport, decode
+
+# By ErrorCode, whether it is about a whole request or one message in it.
+TABLE: dict[int, answers.Row] = {
+    10: (Outcome.ACCOUNT_TROUBLE, "bad_token"),
+    11: (Outcome.REFUSED, "invalid_request"),
+    100: (Outcome.NOT_TAKEN, "maintenance"),
+    101: (Outcome.UNANSWERED, "server_error"),
+    300: (Outcome.REFUSED, "invalid_message"),  # but see _BY_FIELD
+    400: (Outcome.ACCOUNT_TROUBLE, "sender_unverified"),
+    401: (Outcome.ACCOUNT_TROUBLE, "sender_unverified"),
+    402: (Outcome.REFUSED, "invalid_request"),
+    403: (Outcome.REFUSED, "invalid_request"),
+    405: (Outcome.ACCOUNT_TROUBLE, "quota"),
+    406: (Outcome.REFUSED, "inactive_recipient"),
+    409: (Outcome.ACCOUNT_TROUBLE, "wrong_endpoint"),
+    410: (Outcome.NOT_TAKEN, "batch_too_large"),
+    411: (Outcome.REFUSED, "forbidden_attachment"),
+    412: (Outcome.HELD, "awaiting_approval"),
+    413: (Outcome.ACCOUNT_TROUBLE, "account_disabled"),
+    422: (Outcome.ACCOUNT_TROUBLE, "account_disabled"),
+    429: (Outcome.THROTTLED, "rate_limited"),
+    1235: (Outcome.ACCOUNT_TROUBLE, "bad_stream"),
+    1236: (Outcome.ACCOUNT_TROUBLE, "bad_stream"),
+    1480: (Outcome.ACCOUNT_TROUBLE, "ip_not_allowed"),
+}
+_BY_FIELD = {"From": (Outcome.ACCOUNT_TROUBLE, "bad_sender"), "To": (Outcome.REFUSED, "bad_address")}
+_BY_STATUS = {401: TABLE[10], 404: TABLE[409], 415: TABLE[409]}
+MAX_SUBJECT_LENGTH = 2000
+
+
+class Settings(Struct):
+    postmark_token: Annotated[str, Meta(pattern="^[!-~]+$")]
+    postmark_stream: str = "outbound"
+    postmark_url: str = "https://api.postmarkapp.com"
+
+
+class _Result(Struct, rename="pascal", gc=False):
+    error_code: int = 0
+    message: str | None = None
+    message_id: str | None = msgspec.field(default=None, name="MessageID")
+
+
+class _Found(Struct, rename="pascal"):
+    message_id: str = msgspec.field(name="MessageID")
+    message_stream: str | None = None
+    metadata: dict[str, object] | None = None
+
+
+class _Search(Struct, rename="pascal"):
+    messages: list[_Found]
+
+
+class Postmark(SearchProvider):
+    name = "postmark"
+    discard_address = "test@blackhole.postmarkapp.com"
+    messages_per_call = 500
+    default_concurrency = 10
+    settle_window = timedelta(days=6)  # the shortest retention that an account can choose is seven
+
+    def __init__(self, given: Settings, timeout: float, concurrency: int | None) -> None:
+        self.stream = given.postmark_stream
+        url = settings.secure_url("POSTMARK_URL", given.postmark_url)
+        self._transport = Transport(url, timeout, concurrency or self.default_concurrency)
+        self._headers = {"X-Postmark-Server-Token": given.postmark_token, "Content-Type": "application/json"}
+
+    def check(self, message: Message) -> None:
+        compose.check_size(message, 10 * compose.MEGABYTE, body_cap=5 * compose.MEGABYTE)
+        if (length := len(message.subject)) > MAX_SUBJECT_LENGTH:
+            raise Unsendable("too_large", f"the subject is {length:,} characters; the provider takes 2,000")
+
+    def send(self, messages: Sequence[Message]) -> list[Answer]:
+        return answers.answering(messages, self._send)
+
+    def _send(self, messages: Sequence[Message]) -> list[Answer]:
+        body = msgspec.json.encode([self._email(message) for message in messages])
+        response = self._transport.call("POST", "/email/batch", self._headers, body)
+        if not response.ok:
+            return answers.for_all(messages, _classify(response, decode(response.body, _Result) or _Result()))
+        results = decode(response.body, list[_Result])
+        if results is None or len(results) != len(messages):
+            return answers.for_all(messages, answers.NO_ID)
+        return [
+            _classify(response, result) if result.error_code else answers.accepted(result.message_id)
+            for result in results
+        ]
+
+    def _email(self, message: Message) -> dict[str, object]:
+        email: dict[str, object] = {
+            "From": compose.mailbox(message.sender),
+            "To": compose.mailbox(message.to),
+            "Subject": message.subject,
+            "TextBody": message.text,
+            "MessageStream": self.stream,
+            "Metadata": compose.labels(message, 80),
+            "Headers": [{"Name": name, "Value": value} for name, value in compose.headers(message).items()],
+            "TrackOpens": False,
+            "TrackLinks": "None",
+        }
+        if message.html:
+            email["HtmlBody"] = message.html
+        if message.reply_to:
+            email["ReplyTo"] = compose.mailbox(message.reply_to)
+        if message.attachments:
+            email["Attachments"] = [
+                {"Name": file.filename, "Content": file.content, "ContentType": file.content_type}
+                for file in message.attachments
+            ]
+        return email
+
+    def search(self, receipt: str, stream: str) -> list[str]:
+        query = urlencode({"count": 50, "offset": 0, "messagestream": stream, "metadata_receipt": receipt})
+        try:
+            response = self._transport.call("GET", f"/messages/outbound?{query}", self._headers)
+        except CallFailed as failure:
+            raise Unavailable("search_failed", failure.reason) from None
+        if not response.ok or (found := decode(response.body, _Search)) is None:
+            raise Unavailable("search_failed", f"status {response.status}")
+        # Postmark does not promise that its filters match exactly.
+        return [
+            one.message_id
+            for one in found.messages
+            if (one.metadata or {}).get("receipt") == receipt
+            and one.message_stream in (stream, None)
+            and answers.accepted(one.message_id).message_id
+        ]
+
+    def close(self) -> None:
+        self._transport.close()
+
+
+def _classify(response: Response, result: _Result) -> Answer:
+    status, error = response.status, result.error_code
+    if result.message_id and result.message_id.strip("0-"):  # an error that names a message may have sent it
+        row = Outcome.UNANSWERED, "unreadable_answer"
+        return answers.failed(response, error, row)
+    if response.ok:
+        return answers.failed(response, error, _row(result) or (Outcome.UNRECOGNISED, "unrecognised_answer"))
+    if 400 <= status < 500 or (status, error) == (503, 100):
+        return answers.failed(response, error, _row(result) or _BY_STATUS.get(status))
+    return answers.failed(response, error, None)
+
+
+def _row(result: _Result) -> answers.Row | None:
+    # Only the first quoted word is Postmark's. What follows echoes the address, which anyone may have typed.
+    if result.error_code == 300 and (field := re.match(r"[^']*'(From|To)'", result.message or "")):
+        return _BY_FIELD[field[1]]
+    return TABLE.get(result.error_code)
+
+
+def build(environ: settings.Environ, timeout: float, concurrency: int | None) -> Postmark:
+    return Postmark(settings.read(Settings, environ), timeout, concurrency)
