@@ -28,6 +28,10 @@ class Directory(ABC):
     def members(self, tenant: str, ids: Sequence[str]) -> dict[str, Member]:
         """The members by id. An id left out means that there is no such member."""
 
+    def members_to_verify(self, tenant: str, ids: Sequence[str]) -> dict[str, Member]:
+        """As `members`, for the mail that verifies an address: it includes addresses that are not yet verified."""
+        return self.members(tenant, ids)
+
     @abstractmethod
     def group(self, tenant: str, name: str, resume: str | None) -> Page:
         """One page of a group, the first if `resume` is None. An unknown group is an empty last page."""

@@ -1,0 +1,107 @@
+"""Members and groups from an authenticated endpoint of the app's. docs/directories.md has the contract."""
+
+import time
+from collections.abc import Sequence
+from typing import Annotated, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+import urllib3
+from msgspec import Struct
+from urllib3.exceptions import HTTPError, NewConnectionError, SSLError
+
+from sendledger import settings
+from sendledger.directory.base import Directory, Member, Page, unreadable
+from sendledger.errors import SettingsError
+
+IDS_PER_REQUEST = 500
+MAX_ANSWER_BYTES = 2 * 1024 * 1024
+
+# Postgres cannot store a NUL.
+_Storable = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]+$")]
+_Answer = TypeVar("_Answer")
+
+
+class _Settings(Struct):
+    directory_url: str
+    directory_token: str
+    directory_timeout_seconds: settings.Seconds = 5
+
+
+# Fields whose absence would lose mail have no default, so that a misspelt one is malformed and not "nobody".
+class _Entry(Struct):
+    id: str | int
+    email: str | None
+    name: str | None = None
+    locale: str | None = None
+
+
+class _Members(Struct):
+    members: list[_Entry]
+
+
+class _Group(Struct):
+    members: list[_Storable | int]
+    resume: _Storable | None
+
+
+class HttpDirectory(Directory):
+    def __init__(self, environ: settings.Environ) -> None:
+        given = settings.read(_Settings, environ)
+        if not (given.directory_token.isascii() and given.directory_token.isprintable()):
+            raise SettingsError("SENDLEDGER_DIRECTORY_TOKEN must be one line of ASCII text.")
+        self._url = urlsplit(settings.secure_url("DIRECTORY_URL", given.directory_url))
+        self._timeout = given.directory_timeout_seconds
+        self._http = urllib3.PoolManager(
+            maxsize=16,
+            retries=False,
+            timeout=urllib3.Timeout(total=self._timeout),
+            headers={"Authorization": f"Bearer {given.directory_token}", "Accept": "application/json"},
+        )
+
+    def members(self, tenant: str, ids: Sequence[str]) -> dict[str, Member]:
+        wanted = list(dict.fromkeys(ids))
+        found: dict[str, Member] = {}
+        for start in range(0, len(wanted), IDS_PER_REQUEST):
+            question = {"tenant": tenant, "ids": wanted[start : start + IDS_PER_REQUEST]}
+            for entry in self._ask("members", question, _Members).members:
+                member = Member(entry.email or None, entry.name or "", entry.locale or None)
+                if found.setdefault(str(entry.id), member) != member:
+                    raise unreadable("conflicting_members")
+        return {member_id: found[member_id] for member_id in wanted if member_id in found}
+
+    def group(self, tenant: str, name: str, resume: str | None) -> Page:
+        answer = self._ask("group", {"tenant": tenant, "name": name, "resume": resume}, _Group)
+        if resume is not None and answer.resume == resume:
+            raise unreadable("page_repeats")
+        return Page([str(member_id) for member_id in answer.members], answer.resume)
+
+    def _ask(self, route: str, question: object, shape: type[_Answer]) -> _Answer:
+        try:
+            return msgspec.json.decode(self._post(route, question), type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise unreadable("malformed_answer") from None
+        except SSLError:
+            raise unreadable("tls") from None
+        except NewConnectionError:  # urllib3 makes this a kind of timeout.
+            raise unreadable("no_connection") from None
+        except urllib3.exceptions.TimeoutError:
+            raise unreadable("timeout") from None
+        except HTTPError:
+            raise unreadable("connection_lost") from None
+
+    def _post(self, route: str, question: object) -> bytearray:
+        deadline = time.monotonic() + self._timeout
+        url = self._url._replace(path=f"{self._url.path.rstrip('/')}/{route}").geturl()
+        # Reading to the end returns the connection to the pool; leaving early closes it.
+        with self._http.request("POST", url, json=question, redirect=False, preload_content=False) as response:
+            if response.status != 200:
+                raise unreadable(f"http_{response.status}")
+            body = bytearray()
+            while piece := response.read1(65_536):
+                body += piece
+                if len(body) > MAX_ANSWER_BYTES:
+                    raise unreadable("answer_too_large")
+                if time.monotonic() > deadline:
+                    raise unreadable("timeout")
+            return body
