@@ -100,8 +100,11 @@ class Files:
         try:
             return tomllib.loads(text), text
         except tomllib.TOMLDecodeError as error:
-            line = re.search(r"at line (\d+)", str(error))
-            self.report(path, int(line[1]) if line else text.count("\n") + 1, f"this is not valid TOML: {error}")
+            lines = text.rstrip().split("\n")
+            place = re.search(r"at line (\d+)", str(error))
+            number = min(int(place[1]), len(lines)) if place else len(lines)
+            # repr() shows what an editor does not, such as a no-break space.
+            self.report(path, number, f"{lines[number - 1][:80]!r} is not valid TOML: {error}")
         except (RecursionError, ValueError):
             self.report(path, 1, "a value is nested too deeply or has too many digits")
         return None
