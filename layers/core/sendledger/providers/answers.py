@@ -13,14 +13,14 @@ Row = tuple[Outcome, str]
 NO_ID = Answer(Outcome.UNANSWERED, reason="unreadable_answer")
 MAX_RETRY_AFTER = 3600.0
 
-_is_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9._=+-]{0,127}").fullmatch
+is_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9._=+-]{0,127}").fullmatch
 _is_error_name = re.compile(r"[A-Za-z0-9_]{1,48}").fullmatch
 _ABOUT_ONE_MESSAGE = (Outcome.REFUSED, Outcome.HELD, Outcome.UNRECOGNISED)
 
 
 def accepted(message_id: str | None) -> Answer:
     """A success counts only if it names the message."""
-    return Answer(Outcome.ACCEPTED, message_id) if message_id and _is_id(message_id) else NO_ID
+    return Answer(Outcome.ACCEPTED, message_id) if message_id and is_id(message_id) else NO_ID
 
 
 def failed(response: Response, error: str | int | None, row: Row | None) -> Answer:

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from sendledger.findings import Finding
 from sendledger.message import Message
 
 
@@ -30,6 +31,16 @@ class Answer(Struct, frozen=True):
     reason: str | None = None  # our own word for it, such as `inactive_recipient`
     code: str | None = None  # the provider's status and error number, never its text
     retry_after: float | None = None
+
+
+class DnsFacts(Struct, frozen=True):
+    """The records that a provider needs on the sender's domain."""
+
+    spf_include: str  # belongs in the SPF record of the return path
+    return_path: str | None = None  # the host that takes bounces; None if it is one of the provider's own
+    return_path_cname: str | None = None  # what that host is an alias of, or else
+    return_path_mx: str | None = None  # its mail exchanger, where known
+    dkim_names: tuple[str, ...] = ()  # each `selector._domainkey.domain`; empty if the provider does not say
 
 
 class Provider(ABC):
@@ -64,6 +75,14 @@ class Provider(ABC):
 
     def rate_limit(self) -> float | None:
         """Messages a second that the provider allows this account, if it says. Cheap to call often."""
+        return None
+
+    def diagnose(self, sender_address: str) -> list[Finding]:
+        """What the provider says of the account's fitness to send from this address. Sends nothing, never raises."""
+        return []
+
+    def dns_facts(self, sender_address: str) -> DnsFacts | None:
+        """None for a channel that is not email. Raises Unavailable if the provider must be asked and cannot be."""
         return None
 
     @abstractmethod

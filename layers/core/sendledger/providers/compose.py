@@ -51,6 +51,16 @@ def headers(message: Message) -> dict[str, str]:
     return found
 
 
+def pairs(named: dict[str, str]) -> list[dict[str, str]]:
+    return [{"Name": name, "Value": value} for name, value in named.items()]
+
+
+def domains(address: str) -> list[str]:
+    """An address's domain, then each parent of it that someone could own."""
+    parts = address.rpartition("@")[2].lower().split(".")
+    return [".".join(parts[start:]) for start in range(max(1, len(parts) - 1))]
+
+
 def check_size(message: Message, cap: int, body_cap: int | None = None) -> None:
     """Refuse a message over `cap` bytes once its attachments are in base64, or with a body over `body_cap`."""
     text, html = message.text, message.html or ""

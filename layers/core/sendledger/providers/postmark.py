@@ -1,19 +1,21 @@
 """Postmark: sent in batches, settled by searching for the receipt id."""
 
 import re
-from collections.abc import Sequence
+from base64 import b64encode
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import Annotated
-from urllib.parse import urlencode
+from typing import Annotated, TypeVar
+from urllib.parse import quote, urlencode
 
 import msgspec
 from msgspec import Meta, Struct
 
 from sendledger import settings
 from sendledger.errors import Unavailable, Unsendable
+from sendledger.findings import Finding
 from sendledger.message import Message
-from sendledger.providers import answers, compose
-from sendledger.providers.base import Answer, Outcome, SearchProvider
+from sendledger.providers import answers, compose, diagnosis, feedback
+from sendledger.providers.base import Answer, DnsFacts, Outcome, SearchProvider
 from sendledger.providers.transport import CallFailed, Response, Transport, decode
 
 # By ErrorCode, whether it is about a whole request or one message in it.
@@ -44,11 +46,28 @@ _BY_FIELD = {"From": (Outcome.ACCOUNT_TROUBLE, "bad_sender"), "To": (Outcome.REF
 _BY_STATUS = {401: TABLE[10], 404: TABLE[409], 415: TABLE[409]}
 MAX_SUBJECT_LENGTH = 2000
 
+# Bounces that leave the address active, by Type. Any other is a soft bounce. None: a reply, and no bounce at all.
+_BOUNCES = {
+    "HardBounce": feedback.Meaning("bounced", "hard_bounce"),
+    "Transient": feedback.DELAYED,
+    "Blocked": feedback.REJECTED,
+    "SMTPApiError": feedback.REJECTED,
+    **dict.fromkeys(["AutoResponder", "AddressChange", "ChallengeVerification", "Subscribe", "Unsubscribe"]),
+}
+_SUPPRESSIONS = {"HardBounce": feedback.HARD_BOUNCE, "SpamComplaint": feedback.COMPLAINT}
+_NEEDED_TRIGGERS = {"Delivery", "Bounce", "SpamComplaint"}
+
+T = TypeVar("T")
+
 
 class Settings(Struct):
     postmark_token: Annotated[str, Meta(pattern="^[!-~]+$")]
     postmark_stream: str = "outbound"
     postmark_url: str = "https://api.postmarkapp.com"
+
+
+class WebhookSettings(Struct):
+    postmark_webhook_secret: str = ""
 
 
 class _Result(Struct, rename="pascal", gc=False):
@@ -65,6 +84,34 @@ class _Found(Struct, rename="pascal"):
 
 class _Search(Struct, rename="pascal"):
     messages: list[_Found]
+
+
+class _Server(Struct, rename="pascal"):
+    delivery_type: str = "Live"
+    track_opens: bool = False
+
+
+class _Stream(Struct, rename="pascal"):
+    message_stream_type: str
+    archived_at: str | None = None
+
+
+class _Webhook(Struct, rename="pascal"):
+    triggers: dict[str, dict[str, object]]
+
+
+class _Webhooks(Struct, rename="pascal"):
+    webhooks: list[_Webhook]
+
+
+class _Event(Struct, rename="pascal"):
+    record_type: str
+    message_id: str | None = msgspec.field(default=None, name="MessageID")
+    metadata: dict[str, object] | None = None
+    type: str | None = None
+    inactive: bool = False
+    suppress_sending: bool = False
+    suppression_reason: str | None = None
 
 
 class Postmark(SearchProvider):
@@ -109,7 +156,7 @@ class Postmark(SearchProvider):
             "TextBody": message.text,
             "MessageStream": self.stream,
             "Metadata": compose.labels(message, 80),
-            "Headers": [{"Name": name, "Value": value} for name, value in compose.headers(message).items()],
+            "Headers": compose.pairs(compose.headers(message)),
             "TrackOpens": False,
             "TrackLinks": "None",
         }
@@ -127,22 +174,64 @@ class Postmark(SearchProvider):
     def search(self, receipt: str, stream: str) -> list[str]:
         query = urlencode({"count": 50, "offset": 0, "messagestream": stream, "metadata_receipt": receipt})
         try:
-            response = self._transport.call("GET", f"/messages/outbound?{query}", self._headers)
+            found = self._get(f"/messages/outbound?{query}", _Search)
         except CallFailed as failure:
             raise Unavailable("search_failed", failure.reason) from None
-        if not response.ok or (found := decode(response.body, _Search)) is None:
-            raise Unavailable("search_failed", f"status {response.status}")
         # Postmark does not promise that its filters match exactly.
         return [
             one.message_id
             for one in found.messages
             if (one.metadata or {}).get("receipt") == receipt
             and one.message_stream in (stream, None)
-            and answers.accepted(one.message_id).message_id
+            and answers.is_id(one.message_id)
         ]
 
     def close(self) -> None:
         self._transport.close()
+
+    def _get(self, path: str, shape: type[T]) -> T:
+        return self._transport.call("GET", path, self._headers).read(shape)
+
+    def diagnose(self, sender_address: str) -> list[Finding]:
+        findings = diagnosis.run("token", self._check_server(), "Set SENDLEDGER_POSTMARK_TOKEN to a server's token.")
+        if findings[0].level == "ok":
+            fix = "Set SENDLEDGER_POSTMARK_STREAM to the id of one of this server's transactional streams."
+            findings += diagnosis.run("stream", self._check_stream(), fix)
+        return findings
+
+    def _check_server(self) -> Iterator[Finding]:
+        server = self._get("/server", _Server)
+        yield Finding("token", "ok", "Postmark accepts the token.")
+        if server.delivery_type == "Sandbox":
+            yield Finding("sandbox", "risk", "This is a sandbox server: it delivers nothing.", "Use a live server.")
+        else:
+            yield Finding("sandbox", "ok", "This is a live server.")
+        if server.track_opens:
+            found = "The server tracks opens, and no send can turn that off."
+            yield Finding("tracking", "broken", found, "Turn off open tracking in the server's settings at Postmark.")
+        else:
+            yield Finding("tracking", "ok", "The server does not track opens.")
+
+    def _check_stream(self) -> Iterator[Finding]:
+        name = quote(self.stream, safe="")
+        stream = self._get(f"/message-streams/{name}", _Stream)
+        if stream.archived_at or stream.message_stream_type != "Transactional":
+            found = f"The stream {self.stream} is {'archived' if stream.archived_at else 'not transactional'}."
+            yield Finding("stream", "broken", found, "Name a transactional stream in SENDLEDGER_POSTMARK_STREAM.")
+        else:
+            yield Finding("stream", "ok", f"The stream {self.stream} is transactional.")
+        hooks = self._get(f"/webhooks?MessageStream={name}", _Webhooks).webhooks
+        enabled = {event for hook in hooks for event, trigger in hook.triggers.items() if trigger.get("Enabled")}
+        if missing := _NEEDED_TRIGGERS - enabled:
+            found = f"No webhook reports these events: {', '.join(sorted(missing))}."
+            yield Finding("events", "risk", found, "Add a webhook for them to the stream, to /webhooks/postmark.")
+        else:
+            yield Finding("events", "ok", "A webhook reports deliveries, bounces and complaints.")
+
+    def dns_facts(self, sender_address: str) -> DnsFacts:
+        # A server's token cannot read domains: the return path is the one Postmark suggests, the selector unknown.
+        return_path = f"pm-bounces.{compose.domains(sender_address)[0]}"
+        return DnsFacts(spf_include="spf.mtasv.net", return_path=return_path, return_path_cname="pm.mtasv.net")
 
 
 def _classify(response: Response, result: _Result) -> Answer:
@@ -162,6 +251,30 @@ def _row(result: _Result) -> answers.Row | None:
     if result.error_code == 300 and (field := re.match(r"[^']*'(From|To)'", result.message or "")):
         return _BY_FIELD[field[1]]
     return TABLE.get(result.error_code)
+
+
+def parse_webhook(environ: settings.Environ, headers: Mapping[str, str], body: bytes) -> list[feedback.Feedback]:
+    secrets = settings.split(settings.read(WebhookSettings, environ).postmark_webhook_secret)
+    logins = [b64encode(f"postmark:{secret}".encode()).decode() for secret in secrets]
+    scheme, _, login = headers.get("authorization", "").partition(" ")
+    feedback.authenticate("POSTMARK_WEBHOOK_SECRET", logins, [login.strip()] if scheme.lower() == "basic" else [])
+    event = feedback.read(body, _Event)
+    meaning = _meaning(event)
+    return meaning.of(Postmark.name, (event.metadata or {}).get("receipt"), event.message_id) if meaning else []
+
+
+def _meaning(event: _Event) -> feedback.Meaning | None:
+    match event.record_type, event.type:
+        case "Delivery", _:
+            return feedback.DELIVERED
+        case ("SpamComplaint", _) | ("Bounce", "SpamComplaint"):
+            return feedback.COMPLAINT
+        case "Bounce", kind:
+            return feedback.HARD_BOUNCE if event.inactive else _BOUNCES.get(kind or "", feedback.SOFT_BOUNCE)
+        # What someone does by hand at Postmark says nothing about a message, and never lifts a suppression of ours.
+        case "SubscriptionChange", _ if event.suppress_sending:
+            return _SUPPRESSIONS.get(event.suppression_reason or "")
+    return None
 
 
 def build(environ: settings.Environ, timeout: float, concurrency: int | None) -> Postmark:

@@ -8,7 +8,7 @@ import socket
 import ssl
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
@@ -27,20 +27,36 @@ T = TypeVar("T")
 
 
 class CallFailed(Exception):
-    """No whole answer came. `left` says whether any of the request may have reached the server."""
+    """No usable answer came. `left` says whether any of the request may have reached the server."""
 
-    def __init__(self, reason: str, *, left: bool) -> None:
+    def __init__(self, reason: str, *, left: bool, status: int | None = None, body: bytes = b"") -> None:
         super().__init__(reason)
         self.reason = reason
         self.left = left
+        self.status = status
+        self.body = body
 
 
-def decode(body: bytes | msgspec.Raw, shape: type[T]) -> T | None:
+def decode(body: bytes, shape: type[T]) -> T | None:
     """`body` as JSON of this shape, or None if it is anything else."""
     try:
         return msgspec.json.decode(body, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Start work that cannot be given a timeout, so that the caller can stop waiting for it."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future
 
 
 class Response(msgspec.Struct):
@@ -51,6 +67,13 @@ class Response(msgspec.Struct):
     @property
     def ok(self) -> bool:
         return 200 <= self.status < 300
+
+    def read(self, shape: type[T]) -> T:
+        """The body of a successful answer to a question. Raises CallFailed."""
+        if self.ok and (found := decode(self.body, shape)) is not None:
+            return found
+        reason = "unreadable_answer" if self.ok else f"status {self.status}"
+        raise CallFailed(reason, left=True, status=self.status, body=self.body)
 
     def number(self, header: str) -> float | None:
         """A header's value, if it is a plausible positive number."""
@@ -170,21 +193,16 @@ class Transport:
         return None
 
     def _connect(self, deadline: float) -> socket.socket:
-        # On a thread, because a name look-up takes no timeout.
-        opening: Future[socket.socket] = Future()
-        Thread(target=self._open, args=(opening,), daemon=True).start()
+        opening = in_background(self._open)  # a name look-up takes no timeout
         try:
             return opening.result(deadline - time.monotonic())
         except ssl.SSLCertVerificationError:
             raise CallFailed("bad_certificate", left=False) from None
-        except (OSError, UnicodeError):
+        except (OSError, ValueError):
             opening.add_done_callback(lambda late: None if late.exception() else late.result().close())
             raise CallFailed("unreachable", left=False) from None
 
-    def _open(self, opening: Future[socket.socket]) -> None:
-        try:
-            sock = socket.create_connection(self._address, self.timeout)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            opening.set_result(_tls().wrap_socket(sock, server_hostname=self._address[0]) if self._secure else sock)
-        except (OSError, UnicodeError) as error:
-            opening.set_exception(error)
+    def _open(self) -> socket.socket:
+        sock = socket.create_connection(self._address, self.timeout)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return _tls().wrap_socket(sock, server_hostname=self._address[0]) if self._secure else sock
