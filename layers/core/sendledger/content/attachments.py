@@ -82,7 +82,10 @@ class AttachmentStore:
         The list is emptied when the block ends, since that is when its memory is promised to another message.
         """
         attachments: list[Attachment] = []
-        with self._budget.reserve(_total_within(references, limit) * _COPIES):
+        total = _total_within(references, limit)
+        if total > MEGABYTE:
+            _return_large_blocks_to_the_system()
+        with self._budget.reserve(total * _COPIES):
             try:
                 attachments.extend(map(self._read, references))
                 yield attachments
@@ -141,6 +144,16 @@ def _total_within(references: Sequence[Reference], limit: int | None) -> int:
             "too_large", f"the attachments are {total:,} bytes, {encoded:,} in base64, and the provider takes {limit:,}"
         )
     return total
+
+
+@cache
+def _return_large_blocks_to_the_system() -> None:
+    """glibc learns to keep freed blocks of this size, for each thread, so memory would grow with concurrency."""
+    import ctypes
+
+    mmap_threshold = -3
+    if mallopt := getattr(ctypes.pythonapi, "mallopt", None):
+        mallopt(mmap_threshold, MEGABYTE)
 
 
 class _Budget:
