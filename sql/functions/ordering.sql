@@ -1,0 +1,134 @@
+-- Follow-ups and flap control: whether a message may go now, given the others for the same person.
+
+-- Parks a message until another is finished. `sendledger.dequeue` wakes it.
+create or replace function sendledger.wait_for(p_id uuid, p_other uuid, p_reason text, p_now timestamptz) returns void
+language plpgsql as $$
+begin
+  -- With this lock the other cannot finish unaware of its follower. Without it, it may be finishing now.
+  perform from sendledger.queue where id = p_other for key share skip locked;
+  update sendledger.queue
+  set stage = 'waiting', waits_for = p_other, reason = p_reason,
+    due_at = least(expires_at, p_now + case when found then interval '1 minute' else '50 milliseconds' end)
+  where id = p_id;
+end $$;
+
+-- The other messages that one person gets under one collapse key. Event ids sort by when they were queued.
+create or replace function sendledger.collapsed_with(p_message sendledger.messages)
+returns table (
+  id uuid, event_id uuid, template text, send_at timestamptz, final_state text, finished_at timestamptz, reason text
+) language sql stable as $$
+  select m.id, m.event_id, e.template, e.send_at, m.final_state, m.finished_at, m.reason
+  from sendledger.messages m, lateral (select * from sendledger.events where id = m.event_id limit 1) e
+  where m.collapse_hash = p_message.collapse_hash and m.id <> p_message.id
+$$;
+
+-- Whether a later state makes this message pointless. A first message stays if only its follow-up is newer and
+-- the person has heard nothing yet, because the follow-up could not go without it.
+create or replace function sendledger.is_replaced(p_message sendledger.messages, p_event sendledger.events, p_now timestamptz)
+returns boolean language plpgsql as $$
+begin
+  return exists (
+    select from sendledger.collapsed_with(p_message) newer,
+      lateral (select follows, cancelled_at from sendledger.events where id = newer.event_id limit 1) e
+    where newer.event_id > p_event.id and newer.send_at <= p_now and e.cancelled_at is null
+      and coalesce(newer.final_state, 'sent') = 'sent'
+      and (e.follows is distinct from p_event.template or exists (
+        select from sendledger.collapsed_with(p_message) told
+        where told.template = p_event.template and told.final_state = 'sent')));
+end $$;
+
+create or replace function sendledger.passes_flap_control(
+  p_message sendledger.messages, p_event sendledger.events, p_now timestamptz
+) returns boolean language plpgsql as $$
+declare
+  v_ahead uuid;
+  v_quiet_until timestamptz;
+begin
+  if sendledger.is_replaced(p_message, p_event, p_now) then
+    perform sendledger.finish(array[p_message.id], 'cancelled', 'replaced');
+    return false;
+  end if;
+  select other.id into v_ahead from sendledger.collapsed_with(p_message) other
+  where other.final_state is null and other.event_id < p_event.id and other.send_at <= p_now limit 1;
+  if found then
+    -- One that is only sitting out the interval can be replaced right away.
+    update sendledger.queue set stage = 'ready' where id = (
+      select id from sendledger.queue where id = v_ahead and reason = 'flap_control' and due_at > p_now
+        and waits_for is null and attempted_in is null and batch_id is null
+        and sendledger.is_replaced(
+          (select m from sendledger.messages m where m.id = v_ahead),
+          (select e from sendledger.events e where e.id = (select event_id from sendledger.messages where id = v_ahead)),
+          p_now)
+      for no key update skip locked);
+    perform sendledger.wait_for(p_message.id, v_ahead, 'flap_control', p_now);
+    return false;
+  end if;
+  select max(other.finished_at) + p_event.collapse_interval into v_quiet_until
+  from sendledger.collapsed_with(p_message) other where other.final_state = 'sent' or other.reason = 'may_have_arrived';
+  if v_quiet_until > p_now then
+    update sendledger.queue set stage = 'waiting', reason = 'flap_control', due_at = least(expires_at, v_quiet_until)
+    where id = p_message.id;
+    return false;
+  end if;
+  return true;
+end $$;
+
+create or replace function sendledger.first_was_sent(
+  p_message sendledger.messages, p_event sendledger.events, p_now timestamptz
+) returns boolean language plpgsql as $$
+declare
+  v_first_event uuid := (
+    select id from sendledger.events
+    where key_hash = p_event.key_hash and tenant = p_event.tenant and template = p_event.follows
+      and key_freed_at = 'infinity');
+  v_first record;
+begin
+  select * into v_first from (
+    select id, event_id, final_state from sendledger.messages where event_id = v_first_event and person = p_message.person
+    union all
+    select id, event_id, final_state from sendledger.collapsed_with(p_message)
+    where template = p_event.follows and final_state = 'sent'
+  ) firsts
+  where final_state is null or final_state = 'sent' order by final_state nulls last, event_id desc limit 1;
+  if not found then
+    -- The first event's groups may yet turn out to hold this person.
+    select id, final_state into v_first from sendledger.messages
+    where event_id = v_first_event and kind = 'group' and final_state is null limit 1;
+  end if;
+  if not found then
+    perform sendledger.finish(array[p_message.id], 'cancelled', 'first_not_sent');
+  elsif v_first.final_state is null then
+    perform sendledger.wait_for(p_message.id, v_first.id, 'waiting_for_first', p_now);
+  else
+    update sendledger.messages set follows_receipt = v_first.id where id = p_message.id;
+    return true;
+  end if;
+  return false;
+end $$;
+
+-- Those of these locked messages that may go now. The rest are parked or cancelled.
+create or replace function sendledger.in_order(p_ids uuid[], p_now timestamptz) returns uuid[] language plpgsql as $$
+declare
+  v_row record;
+  v_ids uuid[] := p_ids;
+begin
+  for v_row in
+    select m.message, e.event from (select id from sendledger.queue where id = any(p_ids) and ordered and expires_at > p_now) q,
+      lateral (select m as message from sendledger.messages m where id = q.id limit 1) m,
+      lateral (select e as event from sendledger.events e where id = (m.message).event_id limit 1) e
+    order by (e.event).id
+  loop
+    if (v_row.event).collapse_hash is not null then
+      if not sendledger.passes_flap_control(v_row.message, v_row.event, p_now) then
+        v_ids := array_remove(v_ids, (v_row.message).id);
+        continue;
+      end if;
+    end if;
+    if (v_row.event).follows is not null then
+      if not sendledger.first_was_sent(v_row.message, v_row.event, p_now) then
+        v_ids := array_remove(v_ids, (v_row.message).id);
+      end if;
+    end if;
+  end loop;
+  return v_ids;
+end $$;
