@@ -5,7 +5,8 @@ declare
   v_function regproc;
 begin
   foreach v_function in array array[
-    'sendledger.cancel', 'sendledger.claim', 'sendledger.commit_attempts', 'sendledger.expand_group', 'sendledger.record',
+    'sendledger.repeated_event', 'sendledger.cancel',
+    'sendledger.claim', 'sendledger.commit_attempts', 'sendledger.expand_group', 'sendledger.record',
     'sendledger.give_up_doubts', 'sendledger.take_doubts', 'sendledger.want_witness', 'sendledger.settle',
     'sendledger.tidy', 'sendledger.expire_overdue', 'sendledger.health'
   ] loop

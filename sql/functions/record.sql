@@ -116,9 +116,7 @@ begin
     perform sendledger.finish(array[p_id], 'failed', 'probe_failed');
   elsif v_batch.purpose = 'replay' then
     -- Only acceptance resolves a replay.
-    update sendledger.queue
-    set batch_id = attempted_in, due_at = v_due, setbacks = least(setbacks + v_rule.backs_off::integer + (v_rule.next <> 'pending')::integer, 100)
-    where id = p_id;
+    update sendledger.queue set batch_id = attempted_in, due_at = v_due, setbacks = least(setbacks + 1, 100) where id = p_id;
   elsif v_rule.next = 'sending' then
     update sendledger.queue set reason = p_outcome, detail = null where id = p_id;
   elsif v_rule.next = 'failed' or p_outcome = 'unrecognised' and exists (

@@ -5,9 +5,9 @@ grant select on sendledger.ledger to sendledger_operator, sendledger_support;
 -- Reconcile sends too, when it replays.
 grant execute on function
   sendledger.heartbeat, sendledger.tidy, sendledger.claim, sendledger.template_source, sendledger.commit_attempts,
-  sendledger.record
+  sendledger.record, sendledger.read_members
 to sendledger_sender, sendledger_reconcile;
-grant execute on function sendledger.expand_group to sendledger_sender;
+grant execute on function sendledger.expand_group, sendledger.read_group to sendledger_sender;
 grant execute on function
   sendledger.expire_overdue, sendledger.give_up_doubts, sendledger.take_doubts, sendledger.want_witness, sendledger.settle
 to sendledger_reconcile;

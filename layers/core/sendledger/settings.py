@@ -36,6 +36,14 @@ def read(shape: type[S], environ: Environ) -> S:
         raise SettingsError(f"{PREFIX}{name.upper()} must be {_wanted(fields[name].type, problem)}.") from None
 
 
+class _Stamp(msgspec.Struct):
+    env: Environment
+
+
+def environment(environ: Environ) -> Environment:
+    return read(_Stamp, environ).env
+
+
 def _wanted(field_type: object, problem: str) -> str:
     kind = msgspec.inspect.type_info(field_type)
     if isinstance(kind, msgspec.inspect.LiteralType):

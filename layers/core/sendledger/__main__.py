@@ -1,0 +1,3 @@
+from sendledger.cli.main import main
+
+main()

@@ -1,0 +1,81 @@
+"""What commands share: the database, who is asking, and printing."""
+
+import getpass
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    import threading
+
+    from sendledger.db.database import Database
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+
+def database() -> "Database":
+    """Closed when the command ends. Some commands take minutes, so there is no statement timeout."""
+    from sendledger.db.database import Database
+
+    return click.get_current_context().with_resource(Database.from_environ(os.environ, timeout=None))
+
+
+def author() -> str:
+    """Who the ledger names for an operator's act."""
+    return os.environ.get("SENDLEDGER_AUTHOR") or getpass.getuser()
+
+
+def report(as_json: bool, facts: object, text: str) -> None:
+    if as_json:
+        import msgspec
+
+        click.echo(msgspec.json.format(msgspec.json.encode(facts)))
+    else:
+        click.echo("\n".join(map(printable, text.split("\n"))))
+
+
+def printable(value: object) -> str:
+    """One line that cannot steer a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in ("" if value is None else str(value)))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [list(headings), *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def stop_on_signal() -> "threading.Event":
+    """Set by Ctrl-C or SIGTERM, so that work in hand is finished and recorded. A second signal ends the process."""
+    import signal
+    import threading
+
+    stop = threading.Event()
+
+    def on_signal(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        # The handler interrupts the main thread, which may be holding the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    signal.signal(signal.SIGINT, on_signal)
+    signal.signal(signal.SIGTERM, on_signal)
+    return stop
+
+
+def log_to_stderr(verbose: bool = False) -> None:
+    """JSON lines, as on Lambda."""
+    import logging
+
+    class JsonLines(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
+
+            return LambdaPowertoolsFormatter(location=None).format(record)
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines())
+    logger = logging.getLogger("sendledger")
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO if verbose else logging.WARNING)

@@ -1,0 +1,120 @@
+"""One reconcile pass: settle what got no answer, and end what has run out of time."""
+
+import logging
+import math
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+from sendledger.db.outbox import Doubts
+from sendledger.errors import Unavailable
+from sendledger.providers.base import EventProvider, ReplayProvider, SearchProvider
+from sendledger.sending.courier import Courier
+from sendledger.sending.dispatch import Dispatcher
+
+log = logging.getLogger(__name__)
+
+_DOUBTS_PER_ROUND = 500
+_SEARCHES_AT_ONCE = 8
+# A search can flicker from one request to the next, so one miss is this many empty answers.
+_LOOKS_PER_MISS = 3
+# Events are given this many gaps to arrive before a witness counts.
+_GRACE_IN_GAPS = 10
+# For doubts on a provider that is no longer configured, in case it comes back.
+_LONGEST_WINDOW = timedelta(days=6)
+
+
+def reconcile_pass(courier: Courier, *, deadline: float = math.inf) -> Counter[str]:
+    """Counts what it found. It returns by `deadline` (on `time.monotonic`), leaving the rest to the next pass."""
+    outbox = courier.outbox
+    outbox.heartbeat("reconcile")
+    started_at = outbox.tidy()
+    windows = {provider.name: provider.settle_window.total_seconds() for provider in [courier.chat, *courier.providers]}
+    counts = Counter(
+        expired=outbox.expire_overdue(), may_have_arrived=outbox.give_up_doubts(windows, _LONGEST_WINDOW.total_seconds())
+    )
+    for provider in courier.providers:
+        try:
+            match provider:
+                case SearchProvider():
+                    _settle_by_search(courier, provider, started_at, deadline, counts)
+                case EventProvider():
+                    _settle_by_events(courier, provider, started_at, deadline, counts)
+                case ReplayProvider():
+                    _settle_by_replay(courier, provider, started_at, deadline, counts)
+        except Unavailable as error:
+            counts["cannot_ask"] += 1
+            log.warning("cannot settle", extra={"account": provider.account, "reason": error.reason, "code": error.detail})
+    return +counts
+
+
+def _settle_by_search(courier: Courier, provider: SearchProvider, before: str, deadline: float, counts: Counter[str]) -> None:
+    last_start = deadline - courier.config.request_timeout_seconds - 2
+    failures: list[Unavailable] = []
+
+    def look(receipt: str, stream: str, times: int) -> list[str] | None:
+        """The provider's ids for this receipt, or None if it could not be asked."""
+        for _ in range(times):
+            if len(failures) >= _SEARCHES_AT_ONCE or time.monotonic() > last_start:
+                return None
+            try:
+                if found := provider.search(receipt, stream):
+                    return found
+            except Unavailable as error:
+                failures.append(error)
+                return None
+        return []
+
+    def has_visible_witness(doubts: Doubts) -> bool:
+        return any(
+            message_id in (look(receipt, doubts.stream, _LOOKS_PER_MISS) or ()) for receipt, message_id in doubts.witnesses.items()
+        )
+
+    with ThreadPoolExecutor(_SEARCHES_AT_ONCE, thread_name_prefix="search") as pool:
+        while not failures and time.monotonic() < last_start:
+            if not (taken := courier.outbox.take_doubts(provider.name, before, 0, _DOUBTS_PER_ROUND)):
+                break
+            # Witnesses first: a miss counts only if the search had caught up before it.
+            witnessed = list(pool.map(has_visible_witness, taken))
+            looks = [
+                {receipt: pool.submit(look, receipt, doubts.stream, _LOOKS_PER_MISS if seen else 1) for receipt in doubts.receipts}
+                for doubts, seen in zip(taken, witnessed, strict=True)
+            ]
+            for doubts, seen, futures in zip(taken, witnessed, looks, strict=True):
+                answers = {receipt: future.result() for receipt, future in futures.items()}
+                found = {receipt: ids for receipt, ids in answers.items() if ids}
+                _settle(courier, doubts, found, [receipt for receipt, ids in answers.items() if ids == []], seen, 0, counts)
+    if failures:
+        raise failures[0]
+
+
+def _settle_by_events(courier: Courier, provider: EventProvider, before: str, deadline: float, counts: Counter[str]) -> None:
+    """Feedback marks a receipt sent when its event arrives, so what is still in doubt here has had none."""
+    grace = _GRACE_IN_GAPS * courier.config.settle_gap_seconds
+    while time.monotonic() < deadline - courier.config.request_timeout_seconds - 2:
+        if not (taken := courier.outbox.take_doubts(provider.name, before, grace, _DOUBTS_PER_ROUND)):
+            break
+        if any(doubts.witness_was_heard for doubts in taken) and provider.has_stuck_events():
+            raise Unavailable("events_stuck")
+        for doubts in taken:
+            _settle(courier, doubts, {}, doubts.receipts, doubts.witness_was_heard, grace, counts)
+
+
+def _settle_by_replay(courier: Courier, provider: ReplayProvider, before: str, deadline: float, counts: Counter[str]) -> None:
+    with Dispatcher(courier, [provider], deadline, replay_before=before) as dispatcher:
+        while dispatcher.has_time() and dispatcher.step():
+            pass
+    counts["found"] += dispatcher.counts.pop("accepted", 0)
+    counts["waiting"] += dispatcher.counts.total()
+
+
+def _settle(
+    courier: Courier, doubts: Doubts, found: dict[str, list[str]], unseen: list[str], witnessed: bool, grace: float, counts: Counter[str]
+) -> None:
+    missed = unseen if witnessed else []
+    absent = courier.outbox.settle(doubts, found, missed) if found or missed else 0
+    if unseen and not witnessed:
+        courier.outbox.want_witness(doubts.batch, grace)
+    counts.update(found=len(found), absent=absent, waiting=len(doubts.receipts) - len(found) - absent)
+    log.info("doubts looked at", extra={"batch": doubts.batch, "found": len(found), "missed": len(missed), "absent": absent})

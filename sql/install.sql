@@ -1,0 +1,33 @@
+-- Installs or upgrades sendledger in a database of the {environment} environment. Safe to repeat and to race.
+do $install$
+declare
+  v_stamp text;
+begin
+if current_setting('server_version_num')::integer < 150000 or current_setting('server_encoding') <> 'UTF8' then
+  raise exception 'sendledger needs Postgres 15 or newer and a UTF8 database' using errcode = 'SL011';
+end if;
+perform pg_advisory_xact_lock(hashtext('sendledger.migrate'));
+-- The app's writes queue up behind a lock that we wait for, so never wait long.
+set local lock_timeout = '3s';
+set local check_function_bodies = off;
+set local client_min_messages = warning;
+if to_regnamespace('sendledger') is null then
+  create schema sendledger;
+end if;
+create table if not exists sendledger.migrations (name text primary key, applied_at timestamptz not null default now());
+
+{migrations}
+
+insert into sendledger.installation (environment) values ('{environment}') on conflict do nothing;
+select environment into v_stamp from sendledger.installation;
+if v_stamp <> '{environment}' then
+  raise exception 'this database is stamped %, but SENDLEDGER_ENV is {environment}', v_stamp
+    using errcode = 'SL010', hint = 'Use that environment''s own database. For a restored copy, run: sendledger restamp';
+end if;
+-- A deploy that is rolled back must not put older functions over newer tables.
+if exists (select from sendledger.migrations where name > '{latest}') then
+  return;
+end if;
+
+{definitions}
+end $install$;
