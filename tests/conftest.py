@@ -9,7 +9,9 @@ from sendledger.testing import standins
 from sendledger.testing.postgres import postgres
 from tests.harness import App
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 os.environ.update(

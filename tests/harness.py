@@ -123,7 +123,9 @@ class App:
     def member(self, id, email, name=None, locale=None, teams=()):
         self.sql("insert into public.people values (%s, %s, %s, %s, %s)", str(id), email, name, locale, list(teams))
 
-    def enqueue(self, key="note:1", template="note", recipients=("verified:ana@example.com",), data=None, on=None, **options):
+    def enqueue(
+        self, key="note:1", template="note", recipients=("verified:ana@example.com",), data=None, on=None, **options
+    ):
         """Calls `sendledger.enqueue`, in the transaction of the connection `on` if given."""
         arguments = {"key": key, "template": template, "recipients": list(recipients), "data": data or {}, **options}
         values = {name: Jsonb(value) if name in ("data", "attachments") else value for name, value in arguments.items()}
@@ -163,7 +165,9 @@ class App:
 
     def receipts(self):
         """The app's receipts, without probes, oldest first."""
-        return self.sql("select * from sendledger.receipts where template <> 'sendledger.probe' order by event_id, recipient")
+        return self.sql(
+            "select * from sendledger.receipts where template <> 'sendledger.probe' order by event_id, recipient"
+        )
 
     def receipt(self):
         (only,) = self.receipts()
@@ -173,7 +177,10 @@ class App:
         return Counter(receipt.state for receipt in self.receipts())
 
     def ledger(self, receipt):
-        return [row.kind for row in self.sql("select kind from sendledger.ledger where receipt_id = %s order by at", receipt.id)]
+        return [
+            row.kind
+            for row in self.sql("select kind from sendledger.ledger where receipt_id = %s order by at", receipt.id)
+        ]
 
     def health(self):
         return self.database("support").call("health")
@@ -189,7 +196,9 @@ class App:
     def cli(self, *arguments, check=True, input=None):
         """Runs the real command in a process of its own."""
         command = [sys.executable, "-m", "sendledger", *map(str, arguments)]
-        done = subprocess.run(command, env=self.process_environ(), cwd=self.folder, capture_output=True, text=True, input=input)
+        done = subprocess.run(
+            command, env=self.process_environ(), cwd=self.folder, capture_output=True, text=True, input=input
+        )
         assert "Traceback" not in done.stderr, done.stderr
         assert not check or done.returncode == 0, done.stderr
         return done

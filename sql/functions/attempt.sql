@@ -33,7 +33,7 @@ begin
     perform sendledger.finish(array[p_id], case
       when p_reason like 'suppressed%' or p_reason in ('unsubscribed', 'unconfirmed', 'not_production') then 'suppressed'
       when p_reason = 'expired' then 'expired'
-      when p_reason = 'address_changed' then 'failed'
+      when p_reason in ('address_changed', 'secret_changed') then 'failed'
       else 'cancelled' end, p_reason);
   end if;
 end $$;

@@ -239,7 +239,9 @@ def test_logs_and_ledger_hold_no_address_body_or_token(app, caplog):
     app.enqueue("bad", "news", ["verified:user@@example.com"], request_id="req-1")
     app.run_until_finished()
 
-    written = "\n".join(str(vars(record)) for record in caplog.records) + str(app.sql("select * from sendledger.ledger"))
+    written = "\n".join(str(vars(record)) for record in caplog.records) + str(
+        app.sql("select * from sendledger.ledger")
+    )
     token = app.mail[0].headers["List-Unsubscribe"].rpartition("/")[2].rstrip(">")
     assert "batch carried" in written and "req-1" in written
     for private in ("example.com", "secret-subject", "secret-body", token, app.provider.token):

@@ -21,7 +21,11 @@ def migrate(as_sql: bool, as_json: bool) -> None:
         return
     installer.migrate(database(), environment)
     version = installer.migration_names()[-1]
-    report(as_json, {"environment": environment, "schema": version}, f"The {environment} database is up to date ({version}).")
+    report(
+        as_json,
+        {"environment": environment, "schema": version},
+        f"The {environment} database is up to date ({version}).",
+    )
 
 
 commands = [migrate]

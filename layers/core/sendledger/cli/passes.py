@@ -28,7 +28,9 @@ def _report(as_json: bool, counts: Counter[str], if_none: str) -> None:
 
 
 @click.command(epilog="Example: sendledger drain --linger 60")
-@click.option("--linger", type=click.FloatRange(0, 86_400), default=0, metavar="SECONDS", help="Keep waiting for new mail.")
+@click.option(
+    "--linger", type=click.FloatRange(0, 86_400), default=0, metavar="SECONDS", help="Keep waiting for new mail."
+)
 @_verbose_option
 @json_option
 def drain(linger: float, verbose: bool, as_json: bool) -> None:

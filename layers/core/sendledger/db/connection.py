@@ -65,7 +65,9 @@ def _tls(ssl_mode: str, ca_file: str | None) -> ssl.SSLContext | bool | None:
     try:
         context = ssl.create_default_context(cafile=ca_file)
     except OSError:
-        raise SettingsError("The database's CA file cannot be read. Check SENDLEDGER_DATABASE_CA or sslrootcert.") from None
+        raise SettingsError(
+            "The database's CA file cannot be read. Check SENDLEDGER_DATABASE_CA or sslrootcert."
+        ) from None
     context.check_hostname = ssl_mode == "verify-full"
     return context
 

@@ -32,7 +32,9 @@ class Json(msgspec.Struct):
 class Database:
     """Safe to share between threads. Connects on first use."""
 
-    def __init__(self, url: str, *, ca_file: str | None = None, connections: int = 3, timeout: float | None = 60) -> None:
+    def __init__(
+        self, url: str, *, ca_file: str | None = None, connections: int = 3, timeout: float | None = 60
+    ) -> None:
         self._address = parse(url, ca_file)
         self._timeout = timeout
         self._room = threading.Semaphore(connections)
@@ -109,7 +111,10 @@ def as_text(value: object) -> str | None:
         case dict() | msgspec.Struct():
             return msgspec.json.encode(value).decode()
         case list() | tuple():
-            items = ("null" if item is None else str(item).replace("\\", "\\\\").replace('"', '\\"').join('""') for item in value)
+            items = (
+                "null" if item is None else str(item).replace("\\", "\\\\").replace('"', '\\"').join('""')
+                for item in value
+            )
             return "{" + ",".join(items) + "}"
         case timedelta():
             return f"{value.total_seconds():f} seconds"

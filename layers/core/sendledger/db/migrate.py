@@ -11,7 +11,9 @@ _SQL = files("sendledger") / "sql"
 
 
 def _scripts(folder: str) -> list[Traversable]:
-    return sorted((file for file in (_SQL / folder).iterdir() if file.name.endswith(".sql")), key=lambda file: file.name)
+    return sorted(
+        (file for file in (_SQL / folder).iterdir() if file.name.endswith(".sql")), key=lambda file: file.name
+    )
 
 
 def migration_names() -> list[str]:
@@ -30,7 +32,13 @@ def script(environment: Environment) -> str:
         f"insert into sendledger.migrations (name) values ('{name}');\nend if;"
         for name, file in zip(names, _scripts("migrations"), strict=True)
     ]
-    definitions = [*_scripts("functions"), *_scripts("views"), _SQL / "planner.sql", _SQL / "roles.sql", *_scripts("grants")]
+    definitions = [
+        *_scripts("functions"),
+        *_scripts("views"),
+        _SQL / "planner.sql",
+        _SQL / "roles.sql",
+        *_scripts("grants"),
+    ]
     return (
         (_SQL / "install.sql")
         .read_text(encoding="utf-8")

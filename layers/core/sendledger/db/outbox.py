@@ -136,7 +136,9 @@ class Outbox:
         self._database.call("expand_group", batch, receipt, members, resume)
 
     def commit_attempts(self, batch: int, prepared: dict[str, Attempt | Setback], redirected: bool) -> set[str]:
-        return _insist(lambda: self._database.ask(set[str], "commit_attempts", batch, prepared, redirected, self._backoff))
+        return _insist(
+            lambda: self._database.ask(set[str], "commit_attempts", batch, prepared, redirected, self._backoff)
+        )
 
     def record(self, batch: int, accepted: dict[str, str | None], others: list[Result], failed_calls: int) -> None:
         _insist(lambda: self._database.call("record", batch, accepted, Json(others), failed_calls, self._backoff))
@@ -154,7 +156,9 @@ class Outbox:
         self._database.call("want_witness", batch, self._gap, grace)
 
     def settle(self, doubts: Doubts, found: dict[str, list[str]], missed: list[str]) -> int:
-        return self._database.ask(int, "settle", doubts.batch, found, missed, doubts.looked_at, self._gap, self._backoff)
+        return self._database.ask(
+            int, "settle", doubts.batch, found, missed, doubts.looked_at, self._gap, self._backoff
+        )
 
     def health(self) -> dict[str, Any]:
         return self._database.ask(dict[str, Any], "health")

@@ -33,28 +33,40 @@ class Courier:
         self.config = config = settings.read(Config, environ)
         timeout = config.request_timeout_seconds
         self.outbox = Outbox(
-            database, config.env, lease=config.lease_seconds, backoff=config.backoff_seconds, gap=config.settle_gap_seconds
+            database,
+            config.env,
+            lease=config.lease_seconds,
+            backoff=config.backoff_seconds,
+            gap=config.settle_gap_seconds,
         )
         self.database = database
         self.providers = [
-            providers.build(name, environ, timeout=timeout, concurrency=config.concurrency) for name in config.provider_names
+            providers.build(name, environ, timeout=timeout, concurrency=config.concurrency)
+            for name in config.provider_names
         ]
         self.chat = providers.build_chat(environ, timeout=timeout)
         self._directory = directory.build(environ, database)
         self._composer = Composer(
-            config, Links(environ), AttachmentStore(environ), lambda version: self.outbox.template_source(Source, version)
+            config,
+            Links(environ),
+            AttachmentStore(environ),
+            lambda version: self.outbox.template_source(Source, version),
         )
 
     def carry(self, claim: Claim, route: Route, claimed_at: float, deadline: float) -> Counter[str]:
         """Counts the batch's outcomes. Both times are on `time.monotonic`; no call outlasts `deadline` or the lease."""
         leaves_at = time.monotonic() + claim.delay
-        last_start = min(claimed_at + claim.delay + self.config.lease_seconds, deadline) - self.config.request_timeout_seconds
+        last_start = (
+            min(claimed_at + claim.delay + self.config.lease_seconds, deadline) - self.config.request_timeout_seconds
+        )
         with ExitStack() as held:
             cleared: list[Message] = []
             try:
                 messages, prepared = self._prepare(claim, route.provider, held)
                 time.sleep(max(0, leaves_at - time.monotonic()))
-                approved = self.outbox.commit_attempts(claim.batch, prepared, self.config.redirects) if prepared else set()
+                approved = (
+                    self.outbox.commit_attempts(claim.batch, prepared, self.config.redirects) if prepared else set()
+                )
                 cleared = [message for message in messages if message.receipt in approved]
             finally:
                 route.release(route.calls_for(len(claim.receipts)) - route.calls_for(len(cleared)))
@@ -94,7 +106,9 @@ class Courier:
                 prepared[receipt.id] = Setback("unavailable", "internal_error", type(error).__name__)
                 log.error("cannot prepare", extra={"receipt": receipt.id, "error": type(error).__name__})
             if receipt.request_id:
-                log.info("prepared", extra={"receipt": receipt.id, "request_id": receipt.request_id, "batch": claim.batch})
+                log.info(
+                    "prepared", extra={"receipt": receipt.id, "request_id": receipt.request_id, "batch": claim.batch}
+                )
         return messages, prepared
 
     def _look_up(self, receipts: list[Receipt]) -> dict[str, Member | Unavailable | None]:
@@ -127,6 +141,8 @@ class Courier:
                 if answer.outcome is Outcome.ACCEPTED:
                     accepted[message.receipt] = answer.message_id
                 else:
-                    others.append(Result(message.receipt, answer.outcome.value, answer.reason, answer.code, answer.retry_after))
+                    others.append(
+                        Result(message.receipt, answer.outcome.value, answer.reason, answer.code, answer.retry_after)
+                    )
         self.outbox.record(batch, accepted, others, failed_calls)
         return Counter(result.outcome for result in others) + Counter(accepted=len(accepted))

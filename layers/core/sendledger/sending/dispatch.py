@@ -21,7 +21,9 @@ _LONGEST_THROTTLE = 5
 class Dispatcher:
     """Leaving the `with` block waits until every batch is recorded."""
 
-    def __init__(self, courier: Courier, providers: Sequence[Provider], deadline: float, replay_before: str | None = None) -> None:
+    def __init__(
+        self, courier: Courier, providers: Sequence[Provider], deadline: float, replay_before: str | None = None
+    ) -> None:
         self.counts = Counter[str]()
         self._courier = courier
         self._deadline = deadline - _SECONDS_TO_RECORD
@@ -45,7 +47,11 @@ class Dispatcher:
         if claim.batch:
             return True
         wait = claim.wait
-        if wait is not None and claim.throttled and time.monotonic() + wait > self._last_accepted_at + _LONGEST_THROTTLE:
+        if (
+            wait is not None
+            and claim.throttled
+            and time.monotonic() + wait > self._last_accepted_at + _LONGEST_THROTTLE
+        ):
             wait = None
         if wait is None and not self._batches:
             return False

@@ -20,7 +20,9 @@ class Links:
     def __init__(self, environ: settings.Environ) -> None:
         given = settings.read(LinkSettings, environ)
         self._base = settings.secure_url("PUBLIC_URL", given.public_url) if given.public_url else None
-        self._unsubscribe = Secrets("UNSUBSCRIBE_SECRET", given.unsubscribe_secret) if given.unsubscribe_secret else None
+        self._unsubscribe = (
+            Secrets("UNSUBSCRIBE_SECRET", given.unsubscribe_secret) if given.unsubscribe_secret else None
+        )
         self._credential = Secrets("CREDENTIAL_SECRET", given.credential_secret) if given.credential_secret else None
 
     def unsubscribe_token(self, receipt: str) -> str:

@@ -32,7 +32,8 @@ def reconcile_pass(courier: Courier, *, deadline: float = math.inf) -> Counter[s
     started_at = outbox.tidy()
     windows = {provider.name: provider.settle_window.total_seconds() for provider in [courier.chat, *courier.providers]}
     counts = Counter(
-        expired=outbox.expire_overdue(), may_have_arrived=outbox.give_up_doubts(windows, _LONGEST_WINDOW.total_seconds())
+        expired=outbox.expire_overdue(),
+        may_have_arrived=outbox.give_up_doubts(windows, _LONGEST_WINDOW.total_seconds()),
     )
     for provider in courier.providers:
         try:
@@ -45,11 +46,15 @@ def reconcile_pass(courier: Courier, *, deadline: float = math.inf) -> Counter[s
                     _settle_by_replay(courier, provider, started_at, deadline, counts)
         except Unavailable as error:
             counts["cannot_ask"] += 1
-            log.warning("cannot settle", extra={"account": provider.account, "reason": error.reason, "code": error.detail})
+            log.warning(
+                "cannot settle", extra={"account": provider.account, "reason": error.reason, "code": error.detail}
+            )
     return +counts
 
 
-def _settle_by_search(courier: Courier, provider: SearchProvider, before: str, deadline: float, counts: Counter[str]) -> None:
+def _settle_by_search(
+    courier: Courier, provider: SearchProvider, before: str, deadline: float, counts: Counter[str]
+) -> None:
     last_start = deadline - courier.config.request_timeout_seconds - 2
     failures: list[Unavailable] = []
 
@@ -68,7 +73,8 @@ def _settle_by_search(courier: Courier, provider: SearchProvider, before: str, d
 
     def has_visible_witness(doubts: Doubts) -> bool:
         return any(
-            message_id in (look(receipt, doubts.stream, _LOOKS_PER_MISS) or ()) for receipt, message_id in doubts.witnesses.items()
+            message_id in (look(receipt, doubts.stream, _LOOKS_PER_MISS) or ())
+            for receipt, message_id in doubts.witnesses.items()
         )
 
     with ThreadPoolExecutor(_SEARCHES_AT_ONCE, thread_name_prefix="search") as pool:
@@ -78,18 +84,25 @@ def _settle_by_search(courier: Courier, provider: SearchProvider, before: str, d
             # Witnesses first: a miss counts only if the search had caught up before it.
             witnessed = list(pool.map(has_visible_witness, taken))
             looks = [
-                {receipt: pool.submit(look, receipt, doubts.stream, _LOOKS_PER_MISS if seen else 1) for receipt in doubts.receipts}
+                {
+                    receipt: pool.submit(look, receipt, doubts.stream, _LOOKS_PER_MISS if seen else 1)
+                    for receipt in doubts.receipts
+                }
                 for doubts, seen in zip(taken, witnessed, strict=True)
             ]
             for doubts, seen, futures in zip(taken, witnessed, looks, strict=True):
                 answers = {receipt: future.result() for receipt, future in futures.items()}
                 found = {receipt: ids for receipt, ids in answers.items() if ids}
-                _settle(courier, doubts, found, [receipt for receipt, ids in answers.items() if ids == []], seen, 0, counts)
+                _settle(
+                    courier, doubts, found, [receipt for receipt, ids in answers.items() if ids == []], seen, 0, counts
+                )
     if failures:
         raise failures[0]
 
 
-def _settle_by_events(courier: Courier, provider: EventProvider, before: str, deadline: float, counts: Counter[str]) -> None:
+def _settle_by_events(
+    courier: Courier, provider: EventProvider, before: str, deadline: float, counts: Counter[str]
+) -> None:
     """Feedback marks a receipt sent when its event arrives, so what is still in doubt here has had none."""
     grace = _GRACE_IN_GAPS * courier.config.settle_gap_seconds
     while time.monotonic() < deadline - courier.config.request_timeout_seconds - 2:
@@ -101,7 +114,9 @@ def _settle_by_events(courier: Courier, provider: EventProvider, before: str, de
             _settle(courier, doubts, {}, doubts.receipts, doubts.witness_was_heard, grace, counts)
 
 
-def _settle_by_replay(courier: Courier, provider: ReplayProvider, before: str, deadline: float, counts: Counter[str]) -> None:
+def _settle_by_replay(
+    courier: Courier, provider: ReplayProvider, before: str, deadline: float, counts: Counter[str]
+) -> None:
     with Dispatcher(courier, [provider], deadline, replay_before=before) as dispatcher:
         while dispatcher.has_time() and dispatcher.step():
             pass
@@ -110,11 +125,19 @@ def _settle_by_replay(courier: Courier, provider: ReplayProvider, before: str, d
 
 
 def _settle(
-    courier: Courier, doubts: Doubts, found: dict[str, list[str]], unseen: list[str], witnessed: bool, grace: float, counts: Counter[str]
+    courier: Courier,
+    doubts: Doubts,
+    found: dict[str, list[str]],
+    unseen: list[str],
+    witnessed: bool,
+    grace: float,
+    counts: Counter[str],
 ) -> None:
     missed = unseen if witnessed else []
     absent = courier.outbox.settle(doubts, found, missed) if found or missed else 0
     if unseen and not witnessed:
         courier.outbox.want_witness(doubts.batch, grace)
     counts.update(found=len(found), absent=absent, waiting=len(doubts.receipts) - len(found) - absent)
-    log.info("doubts looked at", extra={"batch": doubts.batch, "found": len(found), "missed": len(missed), "absent": absent})
+    log.info(
+        "doubts looked at", extra={"batch": doubts.batch, "found": len(found), "missed": len(missed), "absent": absent}
+    )

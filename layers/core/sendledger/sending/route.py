@@ -45,7 +45,9 @@ class Route:
         self.book(-calls)
         self._on_room()
 
-    def send(self, messages: Sequence[Message], may_start: Callable[[], bool]) -> list[tuple[Sequence[Message], list[Answer] | None]]:
+    def send(
+        self, messages: Sequence[Message], may_start: Callable[[], bool]
+    ) -> list[tuple[Sequence[Message], list[Answer] | None]]:
         """Each call's messages with their answers, or with None if it was not started. Releases each call's booking."""
         turned_away = threading.Event()
 
@@ -61,7 +63,9 @@ class Route:
                 self.release(1)
 
         size = self.provider.messages_per_call
-        return list(self._callers.map(call, (messages[start : start + size] for start in range(0, len(messages), size))))
+        return list(
+            self._callers.map(call, (messages[start : start + size] for start in range(0, len(messages), size)))
+        )
 
     def close(self) -> None:
         self._callers.shutdown()

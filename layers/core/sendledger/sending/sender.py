@@ -13,7 +13,12 @@ _HEARTBEAT_SECONDS = 1
 
 
 def send_pass(
-    courier: Courier, *, linger: float = 0, slot: int = 0, deadline: float = math.inf, stop: threading.Event | None = None
+    courier: Courier,
+    *,
+    linger: float = 0,
+    slot: int = 0,
+    deadline: float = math.inf,
+    stop: threading.Event | None = None,
 ) -> Counter[str]:
     """Sends what is due, and counts the outcomes.
 

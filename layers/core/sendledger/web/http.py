@@ -1,0 +1,62 @@
+"""Requests and responses, and how API Gateway's payload version 2 carries them."""
+
+import logging
+from base64 import b64decode
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import parse_qsl
+
+from msgspec import Struct
+
+log = logging.getLogger(__name__)
+
+
+class Request(Struct):
+    method: str
+    path: str  # still percent-encoded
+    query: dict[str, str]
+    headers: dict[str, str]  # lower-case names
+    body: bytes
+    request_id: str = ""
+    caller: str | None = None  # the IAM principal, on routes that have one
+
+    @property
+    def segments(self) -> list[str]:
+        return self.path.strip("/").split("/")
+
+
+class Response(Struct):
+    status: int
+    body: str = ""
+    headers: dict[str, str] = {}
+
+
+Handler = Callable[[Request], Response]
+
+
+def answer(handler: Handler, request: Request) -> Response:
+    """Never raises: an exception's text would reach the log, and it may quote the request."""
+    try:
+        response = handler(request)
+    except Exception as error:
+        facts = {"error": type(error).__name__, "sqlstate": getattr(error, "sqlstate", None)}
+        log.error("request failed", extra={"request_id": request.request_id, **facts})
+        response = Response(
+            503, "Try again in a moment.\n", {"content-type": "text/plain", "cache-control": "no-store"}
+        )
+    return Response(response.status, "", response.headers) if request.method == "HEAD" else response
+
+
+def answer_event(handler: Handler, event: dict[str, Any]) -> dict[str, Any]:
+    context, body = event["requestContext"], event.get("body") or ""
+    request = Request(
+        method=context["http"]["method"],
+        path=event["rawPath"],
+        query=dict(parse_qsl(event.get("rawQueryString", ""), keep_blank_values=True)),
+        headers={name.lower(): value for name, value in (event.get("headers") or {}).items()},
+        body=b64decode(body) if event.get("isBase64Encoded") else body.encode(errors="surrogatepass"),
+        request_id=context.get("requestId", ""),
+        caller=context.get("authorizer", {}).get("iam", {}).get("userArn"),
+    )
+    response = answer(handler, request)
+    return {"statusCode": response.status, "headers": response.headers, "body": response.body}
