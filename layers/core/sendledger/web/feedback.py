@@ -1,0 +1,62 @@
+"""Takes in what providers say of mail that they accepted, by webhook or from a queue."""
+
+import logging
+from typing import Any
+
+from sendledger import providers
+from sendledger.db.database import Database, Json
+from sendledger.db.errors import DatabaseError
+from sendledger.providers.feedback import BadEvent, Feedback
+from sendledger.settings import Environ
+from sendledger.web.http import Handler, Request, Response
+
+log = logging.getLogger(__name__)
+
+_TEXT = {"content-type": "text/plain", "cache-control": "no-store"}
+
+
+def build(environ: Environ, database: Database) -> Handler:
+    """A database failure is left to raise: it becomes a 5xx, and the provider sends the event again."""
+
+    def handle(request: Request) -> Response:
+        if len(request.segments) != 2:
+            return Response(404, "Not found.\n", _TEXT)
+        if request.method != "POST":
+            return Response(405, "Webhooks are posted.\n", {**_TEXT, "allow": "POST"})
+        try:
+            events = providers.parse_webhook(request.segments[1], environ, request.headers, request.body)
+        except BadEvent as refusal:
+            log.warning("webhook refused", extra={"request_id": request.request_id, "status": refusal.status})
+            return Response(refusal.status, f"{refusal}\n", _TEXT)
+        take(database, events)
+        return Response(200, "Taken.\n", _TEXT)
+
+    return handle
+
+
+def take_queued(database: Database, records: list[dict[str, Any]]) -> list[str]:
+    """Takes a batch of SQS records, and gives the ids of those that must stay in the queue."""
+    events: list[Feedback] = []
+    malformed, ours = [], []
+    for record in records:
+        try:
+            said = providers.parse_queued_event(record.get("body") or "")
+        except BadEvent as refusal:
+            log.warning("queued event refused", extra={"queue_id": record["messageId"], "status": refusal.status})
+            malformed.append(record["messageId"])
+            continue
+        if any(event.receipt for event in said):
+            events += said
+            ours.append(record["messageId"])
+    try:
+        take(database, events)
+    except DatabaseError as error:
+        log.error("cannot take feedback", extra={"events": len(events), "sqlstate": error.sqlstate})
+        return malformed + ours
+    return malformed
+
+
+def take(database: Database, events: list[Feedback]) -> None:
+    if labelled := [event for event in events if event.receipt]:
+        known = database.ask(int, "take_feedback", Json(labelled))
+        log.info("feedback taken", extra={"events": len(labelled), "ours": known})

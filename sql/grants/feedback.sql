@@ -1,0 +1,1 @@
+grant execute on function sendledger.take_feedback to sendledger_feedback;

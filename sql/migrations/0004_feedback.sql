@@ -1,0 +1,11 @@
+-- One thing that a provider said of one message.
+create type sendledger.feedback_event as (
+  provider text,
+  receipt uuid,
+  message_id text,
+  kind text,
+  suppresses boolean,
+  reason text
+);
+
+create index suppressions_newest on sendledger.suppressions (created_at);
