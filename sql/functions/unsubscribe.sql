@@ -1,0 +1,88 @@
+-- Opting out of a topic and back in, from a link or from the app's own settings page.
+
+-- The name and language that a page about this receipt shows. Nothing in it is personal.
+create or replace function sendledger.look_of(p_receipt uuid) returns json language plpgsql stable as $$
+begin
+  return (
+    select json_build_object(
+      'app_name', coalesce(
+        nullif(b.variables->>'name', ''), nullif(b.from_name, ''), nullif(v.source #>> '{brand,name}', ''), v.source->>'from_name'),
+      'locale', coalesce(
+        (select locale from sendledger.attempts where receipt_id = m.id order by batch_id desc limit 1), e.locale),
+      'topic_labels', v.source->'topic_labels')
+    from sendledger.messages m
+    join sendledger.events e on e.id = m.event_id
+    join sendledger.template_versions v on v.id = e.version_id
+    left join sendledger.brands b on b.id = e.brand_id
+    where m.id = p_receipt);
+end $$;
+
+-- The ledger gets an entry only if this changes something.
+create or replace function sendledger.choose_topic(
+  p_person uuid, p_tenant text, p_topic text, p_subscribed boolean, p_receipt uuid
+) returns void language plpgsql as $$
+begin
+  if p_subscribed then
+    delete from sendledger.opt_outs where person = p_person and tenant = p_tenant and topic = p_topic;
+  else
+    insert into sendledger.opt_outs (person, tenant, topic) values (p_person, p_tenant, p_topic) on conflict do nothing;
+  end if;
+  if found then
+    insert into sendledger.entries (receipt_id, kind, facts)
+    values (p_receipt, case when p_subscribed then 'resubscribed' else 'unsubscribed' end,
+      jsonb_build_object('person', p_person, 'topic', p_topic));
+  end if;
+end $$;
+
+-- For the unsubscribe page, which has checked the link's signature. A null `p_subscribed` only looks.
+create or replace function sendledger.visit_unsubscribe(p_receipt uuid, p_subscribed boolean) returns json
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  v_scope record;
+begin
+  select m.person, e.tenant, e.topic into v_scope
+  from sendledger.messages m join sendledger.events e on e.id = m.event_id where m.id = p_receipt and e.topic is not null;
+  if not found then return null; end if;
+  if p_subscribed is not null then
+    perform sendledger.choose_topic(v_scope.person, v_scope.tenant, v_scope.topic, p_subscribed, p_receipt);
+  end if;
+  return json_build_object('topic', v_scope.topic, 'look', sendledger.look_of(p_receipt), 'subscribed', not exists (
+    select from sendledger.opt_outs where person = v_scope.person and tenant = v_scope.tenant and topic = v_scope.topic));
+end $$;
+
+-- The topics of the current templates, and any other that this recipient has left.
+create or replace function sendledger.topics(recipient text, tenant text default '', locale text default null)
+returns table (topic text, label text, subscribed boolean)
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  v_person uuid := sendledger.person(sendledger.salt(), left(recipient, 1000));
+  v_locale text := replace(lower(btrim(split_part(locale, '.', 1))), '_', '-') || '-';
+  v_left text[] := array(select o.topic from sendledger.opt_outs o where o.person = v_person and o.tenant = topics.tenant);
+begin
+  perform sendledger.check_person(recipient);
+  return query
+  select known.name, coalesce((
+      select l.value from sendledger.templates t
+      join sendledger.template_versions v on v.id = t.version_id, jsonb_each_text(v.source->'topic_labels') l
+      where t.topic = known.name and (l.key = 'default' or starts_with(v_locale, l.key || '-'))
+      order by l.value = known.name, l.key = 'default', length(l.key) desc, t.name limit 1), known.name),
+    known.name <> all(v_left)
+  from (select t.topic from sendledger.templates t where t.topic is not null union select unnest(v_left)) known (name)
+  order by 1;
+end $$;
+
+create or replace function sendledger.set_topic(recipient text, topic text, subscribed boolean, tenant text default '')
+returns void language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform sendledger.check_person(recipient);
+  if num_nulls(topic, subscribed, tenant) > 0 or length(tenant) > 200 then
+    perform sendledger.refuse('SL002', 'topic, subscribed and tenant must not be null, and tenant is at most 200 characters',
+      'For example: set_topic(''member:7'', ''reminders'', false).');
+  -- A misspelt topic would be stored and stop nothing. Mail may still be queued under an old version's topic.
+  elsif not exists (select from sendledger.templates t where t.topic = set_topic.topic)
+    and not exists (select from sendledger.template_versions v where v.source->>'topic' = set_topic.topic) then
+    perform sendledger.refuse('SL021', format('no template has the topic "%s"', left(topic, 200)),
+      'sendledger.topics(recipient) lists them.');
+  end if;
+  perform sendledger.choose_topic(sendledger.person(sendledger.salt(), left(recipient, 1000)), tenant, topic, subscribed, null);
+end $$;

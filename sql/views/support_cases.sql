@@ -1,0 +1,10 @@
+-- One row per case. `cause` is what opened it, and `outcome` is how its message stands now.
+create or replace view sendledger.support_cases as
+select c.id, c.intent_id, i.receipt_id, i.tenant collate "default" as tenant, i.purpose, c.queue, c.cause,
+  case when i.redeemed_at is not null then i.ended
+    when r.state = 'sent' then coalesce(r.delivery, r.state)
+    else coalesce(r.reason_code, r.state) end as outcome,
+  i.labels, c.opened_at, c.closed_at, c.closed_by
+from sendledger.cases c
+join sendledger.intents i on i.id = c.intent_id
+left join sendledger.receipts r on r.id = i.receipt_id;
