@@ -67,9 +67,11 @@ create or replace function sendledger.add_receipts(
 ) returns void language plpgsql as $$
 begin
   with added as (
-    insert into sendledger.messages (id, event_id, person, kind, recipient, via_group, intent_id, collapse_hash)
+    insert into sendledger.messages
+      (id, event_id, person, kind, recipient, via_group, intent_id, collapse_hash, collapse_due_at)
     select sendledger.new_id(p_now), p_event.id, r.person, sendledger.recipient_kind(r.recipient), r.recipient,
-      p_via_group, p_event.intent_id, sendledger.hash(uuid_send(p_event.collapse_hash), r.person::text)
+      p_via_group, p_event.intent_id, sendledger.hash(uuid_send(p_event.collapse_hash), r.person::text),
+      case when p_event.collapse_hash is not null then p_event.send_at end
     from (
       select recipient, sendledger.person(p_salt, recipient) as person
       from (select left(unnest(p_recipients), 1000) as recipient) given offset 0

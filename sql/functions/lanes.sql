@@ -52,6 +52,7 @@ declare
   v_size integer := p_size;
 begin
   ids := '{}';
+  turns := coalesce(nullif(turns, '{}'), '{null,null,null}');
   foreach v_priority in array v_priorities loop
     v_tenants := sendledger.tenants_in_turn(p_channel, v_priority, turns[v_priority + 1], v_size - cardinality(ids));
     for lane in 1 .. cardinality(v_tenants) loop

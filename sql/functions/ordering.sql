@@ -12,12 +12,12 @@ begin
   where id = p_id;
 end $$;
 
--- The other messages that one person gets under one collapse key. Event ids sort by when they were queued.
+-- The other messages that one person gets under one collapse key. The later one is due, the newer its state.
 create or replace function sendledger.collapsed_with(p_message sendledger.messages)
 returns table (
-  id uuid, event_id uuid, template text, send_at timestamptz, final_state text, finished_at timestamptz, reason text
+  id uuid, event_id uuid, due_at timestamptz, template text, final_state text, finished_at timestamptz, reason text
 ) language sql stable as $$
-  select m.id, m.event_id, e.template, e.send_at, m.final_state, m.finished_at, m.reason
+  select m.id, m.event_id, m.collapse_due_at, e.template, m.final_state, m.finished_at, m.reason
   from sendledger.messages m, lateral (select * from sendledger.events where id = m.event_id limit 1) e
   where m.collapse_hash = p_message.collapse_hash and m.id <> p_message.id
 $$;
@@ -30,7 +30,7 @@ begin
   return exists (
     select from sendledger.collapsed_with(p_message) newer,
       lateral (select follows, cancelled_at from sendledger.events where id = newer.event_id limit 1) e
-    where newer.event_id > p_event.id and newer.send_at <= p_now and e.cancelled_at is null
+    where (newer.due_at, newer.event_id) > (p_message.collapse_due_at, p_event.id) and newer.due_at <= p_now and e.cancelled_at is null
       and coalesce(newer.final_state, 'sent') = 'sent'
       and (e.follows is distinct from p_event.template or exists (
         select from sendledger.collapsed_with(p_message) told
@@ -41,36 +41,28 @@ create or replace function sendledger.passes_flap_control(
   p_message sendledger.messages, p_event sendledger.events, p_now timestamptz
 ) returns boolean language plpgsql as $$
 declare
-  v_ahead uuid;
+  v_ahead record;
   v_quiet_until timestamptz;
 begin
   if sendledger.is_replaced(p_message, p_event, p_now) then
     perform sendledger.finish(array[p_message.id], 'cancelled', 'replaced');
     return false;
   end if;
-  select other.id into v_ahead from sendledger.collapsed_with(p_message) other
-  where other.final_state is null and other.event_id < p_event.id and other.send_at <= p_now limit 1;
-  if found then
-    -- One that is only sitting out the interval can be replaced right away.
-    update sendledger.queue set stage = 'ready' where id = (
-      select id from sendledger.queue where id = v_ahead and reason = 'flap_control' and due_at > p_now
-        and waits_for is null and attempted_in is null and batch_id is null
-        and sendledger.is_replaced(
-          (select m from sendledger.messages m where m.id = v_ahead),
-          (select e from sendledger.events e where e.id = (select event_id from sendledger.messages where id = v_ahead)),
-          p_now)
-      for no key update skip locked);
-    perform sendledger.wait_for(p_message.id, v_ahead, 'flap_control', p_now);
-    return false;
-  end if;
-  select max(other.finished_at) + p_event.collapse_interval into v_quiet_until
-  from sendledger.collapsed_with(p_message) other where other.final_state = 'sent' or other.reason = 'may_have_arrived';
-  if v_quiet_until > p_now then
+  -- The nearest earlier message that went out or still may. It has itself waited for all before it.
+  select * into v_ahead from sendledger.collapsed_with(p_message) other
+  where (other.due_at, other.event_id) < (p_message.collapse_due_at, p_event.id)
+    and (coalesce(other.final_state, 'sent') = 'sent' or other.reason = 'may_have_arrived')
+  order by other.due_at desc, other.event_id desc limit 1;
+  v_quiet_until := v_ahead.finished_at + p_event.collapse_interval;
+  if found and v_ahead.final_state is null then
+    perform sendledger.wait_for(p_message.id, v_ahead.id, 'flap_control', p_now);
+  elsif v_quiet_until > p_now then
     update sendledger.queue set stage = 'waiting', reason = 'flap_control', due_at = least(expires_at, v_quiet_until)
     where id = p_message.id;
-    return false;
+  else
+    return true;
   end if;
-  return true;
+  return false;
 end $$;
 
 create or replace function sendledger.first_was_sent(
@@ -86,8 +78,8 @@ begin
   select * into v_first from (
     select id, event_id, final_state from sendledger.messages where event_id = v_first_event and person = p_message.person
     union all
-    select id, event_id, final_state from sendledger.collapsed_with(p_message)
-    where template = p_event.follows and final_state = 'sent'
+    (select id, event_id, final_state from sendledger.collapsed_with(p_message)
+     where template = p_event.follows and final_state = 'sent' order by due_at desc limit 1)
   ) firsts
   where final_state is null or final_state = 'sent' order by final_state nulls last, event_id desc limit 1;
   if not found then
@@ -116,7 +108,7 @@ begin
     select m.message, e.event from (select id from sendledger.queue where id = any(p_ids) and ordered and expires_at > p_now) q,
       lateral (select m as message from sendledger.messages m where id = q.id limit 1) m,
       lateral (select e as event from sendledger.events e where id = (m.message).event_id limit 1) e
-    order by (e.event).id
+    order by (e.event).send_at, (e.event).id
   loop
     if (v_row.event).collapse_hash is not null then
       if not sendledger.passes_flap_control(v_row.message, v_row.event, p_now) then

@@ -42,7 +42,7 @@ begin
       )
       select array(
         select variable from jsonb_array_elements_text(v_source->'required') variable
-        where split_part(variable, '.', 1) not in ('brand', 'recipient', 'unsubscribe_url')
+        where variable not like 'brand.%' and variable not in ('recipient.name', 'unsubscribe_url')
           and not (variable = 'link' and v_source->>'purpose' is not null)
           and exists (select from recent where data #>> string_to_array(variable, '.') is null))
       into missing_from_recent_events;

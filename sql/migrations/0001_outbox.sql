@@ -90,12 +90,14 @@ create table sendledger.messages (
   delivery text,
   intent_id uuid,
   collapse_hash uuid,
+  collapse_due_at timestamptz,
   follows_receipt uuid,
   constraint messages_once unique (event_id, person),
   constraint unsent_has_a_reason check (final_state = 'sent' or final_state is null or reason is not null)
 ) with (fillfactor = 45);
 create index messages_person on sendledger.messages (person);
-create index messages_collapse on sendledger.messages (collapse_hash, event_id) where collapse_hash is not null;
+create index messages_collapse on sendledger.messages (collapse_hash, collapse_due_at, event_id)
+  where collapse_hash is not null;
 
 -- A receipt has a row here for as long as it has no final state.
 create table sendledger.queue (

@@ -8,7 +8,7 @@ from sendledger import settings
 from sendledger.directory.base import Directory, Member, Page
 
 if TYPE_CHECKING:
-    from sendledger.db.database import Database  # type: ignore[import-not-found, unused-ignore]
+    from sendledger.db.database import Database
 
 __all__ = ["Directory", "Member", "Page", "build"]
 
@@ -21,9 +21,9 @@ def build(environ: settings.Environ, database: "Database") -> Directory:
     """The directory that SENDLEDGER_DIRECTORY names. Only that one is imported: start-up time counts."""
     match settings.read(_Settings, environ).directory:
         case "sql":
-            from sendledger.directory.sql import SqlDirectory  # type: ignore[import-not-found, unused-ignore]
+            from sendledger.directory.sql import SqlDirectory
 
-            return SqlDirectory(database)  # type: ignore[no-any-return, unused-ignore]
+            return SqlDirectory(database)
         case "cognito":
             from sendledger.directory.cognito import CognitoDirectory
 

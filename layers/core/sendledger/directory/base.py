@@ -24,6 +24,9 @@ class Page(Struct, frozen=True):
 class Directory(ABC):
     """Thread-safe, and every read has a timeout. A source that cannot be read raises `unreadable(...)`."""
 
+    # A slow source lowers this, so that the batches in hand are all looked up well within their leases.
+    largest_batch = 500
+
     @abstractmethod
     def members(self, tenant: str, ids: Sequence[str]) -> dict[str, Member]:
         """The members by id. An id left out means that there is no such member."""

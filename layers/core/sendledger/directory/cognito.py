@@ -47,6 +47,7 @@ class CognitoDirectory(Directory):
         )
         self._client = boto3.Session().client("cognito-idp", region_name=parts[1], config=config)
         self._readers = ThreadPoolExecutor(_THREADS, thread_name_prefix="cognito")
+        self.largest_batch = max(1, int(given.cognito_rate_limit))
         self._reads = _Pace(given.cognito_rate_limit)
         self._listings = _Pace(given.cognito_rate_limit / _READS_PER_LISTING)
 

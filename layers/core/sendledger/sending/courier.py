@@ -46,6 +46,7 @@ class Courier:
         ]
         self.chat = providers.build_chat(environ, timeout=timeout)
         self._directory = directory.build(environ, database)
+        config.batch_size = min(config.batch_size, self._directory.largest_batch)
         self._composer = Composer(
             config,
             Links(environ),
