@@ -60,7 +60,9 @@ def test_open_writers_do_not_wait_on_one_another_or_hold_up_the_sender(app):
 
 
 def test_one_person_named_twice_gets_one_message(app):
-    app.enqueue(recipients=["verified:Ana <ANA@example.com>", "verified: ana@example.com\u200b", "member:1", "member:1"])
+    app.enqueue(
+        recipients=["verified:Ana <ANA@example.com>", "verified: ana@example.com\u200b", "member:1", "member:1"]
+    )
     assert len(app.receipts()) == 2
 
 

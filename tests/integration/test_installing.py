@@ -18,7 +18,9 @@ def empty_url(server):
 
 
 def schema(server, url):
-    dump = subprocess.run([server.bin("pg_dump"), "-s", "-n", "sendledger", url], capture_output=True, text=True, check=True)
+    dump = subprocess.run(
+        [server.bin("pg_dump"), "-s", "-n", "sendledger", url], capture_output=True, text=True, check=True
+    )
     return [line for line in dump.stdout.splitlines() if not line.startswith("\\")]
 
 
@@ -37,7 +39,10 @@ def test_printed_script_installs_the_same_schema(app, server, empty_url):
 def test_migrating_again_keeps_mail_and_refuses_another_environment(app):
     app.enqueue()
     assert app.cli_json("migrate")["environment"] == "production"
-    with Database(app.environ["SENDLEDGER_DATABASE_URL"]) as database, pytest.raises(DatabaseError, match="stamped production"):
+    with (
+        Database(app.environ["SENDLEDGER_DATABASE_URL"]) as database,
+        pytest.raises(DatabaseError, match="stamped production"),
+    ):
         migrate.migrate(database, "staging")
     assert app.drain() == {"accepted": 1}
 

@@ -30,7 +30,9 @@ def test_unreadable_directory_waits_and_other_mail_goes(app):
     for _ in range(12):
         app.drain()
         app.pass_time(3600)
-    assert [(r.state, r.reason_code) for r in app.receipts()] == [("pending", "directory_unreadable")] * 2 + [("sent", None)]
+    assert [(r.state, r.reason_code) for r in app.receipts()] == [("pending", "directory_unreadable")] * 2 + [
+        ("sent", None)
+    ]
 
     app.sql("alter table gone rename to people")
     app.drain()

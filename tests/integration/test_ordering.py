@@ -30,7 +30,10 @@ def test_follow_up_goes_after_its_first_and_only_to_those_who_got_it(app):
     flip(app, 0, recipients=BOTH)
     flip(app, 1, recipients=[*BOTH, "verified:new@example.com"])
     app.drain()
-    assert [(mail.to, mail.subject) for mail in app.mail] == [("ana@example.com", "down 0"), ("ana@example.com", "up 1")]
+    assert [(mail.to, mail.subject) for mail in app.mail] == [
+        ("ana@example.com", "down 0"),
+        ("ana@example.com", "up 1"),
+    ]
     assert Counter(r.reason for r in app.receipts() if r.state == "cancelled") == {"first_not_sent": 2}
     first, second = app.mail
     assert second.headers["In-Reply-To"] == first.headers["Message-ID"]
