@@ -30,4 +30,6 @@ if exists (select from sendledger.migrations where name > '{latest}') then
 end if;
 
 {definitions}
+
+perform sendledger.push_templates($starter${starter_templates}$starter$, 'migrate');
 end $install$;

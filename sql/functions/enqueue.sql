@@ -65,27 +65,41 @@ end $$;
 create or replace function sendledger.add_receipts(
   p_event sendledger.events, p_recipients text[], p_via_group boolean, p_salt bytea, p_now timestamptz
 ) returns void language plpgsql as $$
+declare
+  v_recipient text;
+  v_kind text;
+  v_person uuid;
+  v_id uuid;
+  v_collapse_hash uuid;
+  v_collapse_due_at timestamptz;
+  v_batch_cap smallint;
+  v_ordered boolean;
+  v_channel text;
+  v_due_at timestamptz := greatest(p_event.send_at, p_now);
+  v_stage text := case when v_due_at > p_now then 'waiting' else 'ready' end;
 begin
-  with added as (
+  -- Expressions stay out of the statements: there they would be set up afresh for every row.
+  foreach v_recipient in array p_recipients loop
+    v_recipient := left(v_recipient, 1000);
+    v_kind := sendledger.recipient_kind(v_recipient);
+    v_person := sendledger.person(p_salt, v_recipient);
+    v_id := sendledger.new_id(p_now);
+    if p_event.collapse_hash is not null then
+      v_collapse_hash := sendledger.hash(uuid_send(p_event.collapse_hash), v_person::text);
+      v_collapse_due_at := p_event.send_at;
+    end if;
     insert into sendledger.messages
       (id, event_id, person, kind, recipient, via_group, intent_id, collapse_hash, collapse_due_at)
-    select sendledger.new_id(p_now), p_event.id, r.person, sendledger.recipient_kind(r.recipient), r.recipient,
-      p_via_group, p_event.intent_id, sendledger.hash(uuid_send(p_event.collapse_hash), r.person::text),
-      case when p_event.collapse_hash is not null then p_event.send_at end
-    from (
-      select recipient, sendledger.person(p_salt, recipient) as person
-      from (select left(unnest(p_recipients), 1000) as recipient) given offset 0
-    ) r
-    on conflict (event_id, person) do nothing
-    returning id, kind
-  )
-  insert into sendledger.queue (id, due_at, expires_at, priority, batch_cap, ordered, stage, channel, tenant)
-  select id, greatest(p_event.send_at, p_now), p_event.expires_at, p_event.priority,
-    case when kind = 'group' then 1 else p_event.batch_cap end,
-    kind <> 'group' and (p_event.follows is not null or p_event.collapse_hash is not null),
-    case when p_event.send_at > p_now then 'waiting' else 'ready' end,
-    case when kind = 'chat' then 'chat' else 'email' end, p_event.tenant
-  from added;
+    values (v_id, p_event.id, v_person, v_kind, v_recipient, p_via_group, p_event.intent_id, v_collapse_hash, v_collapse_due_at)
+    on conflict on constraint messages_once do nothing;
+    continue when not found;
+
+    v_batch_cap := case when v_kind = 'group' then 1 else p_event.batch_cap end;
+    v_ordered := v_kind <> 'group' and (p_event.follows is not null or p_event.collapse_hash is not null);
+    v_channel := case when v_kind = 'chat' then 'chat' else 'email' end;
+    insert into sendledger.queue (id, due_at, expires_at, priority, batch_cap, ordered, stage, channel, tenant)
+    values (v_id, v_due_at, p_event.expires_at, p_event.priority, v_batch_cap, v_ordered, v_stage, v_channel, p_event.tenant);
+  end loop;
 end $$;
 
 -- The id of the event that already has this key, or null if a cancellation has just freed it.

@@ -111,10 +111,17 @@ def test_calls_at_the_limits_are_sent(app):
 
 @pytest.mark.parametrize(
     ("recipients", "reason"),
-    [("{null}", "no_recipient"), ("{}", "no_recipient"), (None, "no_recipient"), ("{verified:}", "bad_address"),
-     ("{member:}", "no_such_member"), ("{chat:nowhere}", "unknown_chat"), ("{verified:" + "x" * 5000 + "}", "bad_address")],
+    [
+        ("{null}", "no_recipient"),
+        ("{}", "no_recipient"),
+        (None, "no_recipient"),
+        ("{verified:}", "bad_address"),
+        ("{member:}", "no_such_member"),
+        ("{chat:nowhere}", "unknown_chat"),
+        ("{verified:" + "x" * 5000 + "}", "bad_address"),
+    ],
     ids=lambda value: str(value)[:20],
-)  # fmt: skip
+)
 def test_bad_data_fails_its_receipt_and_not_the_transaction(app, recipients, reason):
     app.sql("select sendledger.enqueue('k', 'note', %s)", recipients)
     app.drain()
@@ -125,8 +132,11 @@ def test_trigger_queues_mail_for_a_writer_with_no_rights_on_our_schema(app):
     app.sql("""
         create table incidents (id int);
         grant insert on incidents to public;
-        create function mail_incident() returns trigger language plpgsql security definer set search_path = pg_catalog as $$
-        begin perform sendledger.enqueue('incident:' || new.id, 'note', array['verified:ops@example.com']); return null; end $$;
+        create function mail_incident() returns trigger language plpgsql security definer as $$
+        begin
+          perform sendledger.enqueue('incident:' || new.id, 'note', array['verified:ops@example.com']);
+          return null;
+        end $$;
         create trigger mail after insert on incidents for each row execute function mail_incident();
     """)
     writer = app.connect(autocommit=True)

@@ -62,7 +62,8 @@ def test_chat_is_never_posted_twice(app, chat):
     chat.retry_after = 0.01
     chat.chance(drop=0.05, throttle=0.025, error=0.025)
     app.sql(
-        "select sendledger.enqueue('k' || n, 'note', '{chat:ops}', jsonb_build_object('n', n)) from generate_series(1, 2000) n"
+        "select sendledger.enqueue('k' || n, 'note', '{chat:ops}', jsonb_build_object('n', n))"
+        " from generate_series(1, 2000) n"
     )
     app.run_until_finished()
 

@@ -222,7 +222,8 @@ def test_worker_outlives_its_connections(app):
                 time.sleep(0.05)
                 app.pass_time(2)
             app.sql(
-                "select pg_terminate_backend(pid) from pg_stat_activity where datname = current_database() and application_name = 'sendledger'"
+                "select pg_terminate_backend(pid) from pg_stat_activity"
+                " where datname = current_database() and application_name = 'sendledger'"
             )
         worker.terminate()
         assert worker.wait(30) == 0

@@ -3,6 +3,7 @@
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
+from sendledger import starter
 from sendledger.db.database import Database
 from sendledger.db.errors import DatabaseError
 from sendledger.settings import Environment
@@ -47,6 +48,7 @@ def script(environment: Environment) -> str:
             latest=names[-1],
             migrations="\n".join(migrations),
             definitions="\n".join(map(_execute, definitions)),
+            starter_templates=starter.as_json(),
         )
     )
 
