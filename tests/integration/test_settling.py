@@ -228,3 +228,19 @@ def test_worker_outlives_its_connections(app):
         worker.terminate()
         assert worker.wait(30) == 0
     assert len(app.mail) == 3
+
+
+def test_flickering_search_causes_no_duplicate(app):
+    app.provider.search_flicker = 0.2
+    app.provider.next("drop")
+    app.enqueue_many(300)
+    app.run_until_finished()
+    assert len(app.mail) == app.states()["sent"] == 300
+
+
+def test_request_that_never_arrived_takes_two_searches_a_message(app):
+    app.provider.next("error")
+    app.enqueue_many(100)
+    app.run_until_finished()
+    assert len(app.mail) == 100
+    assert app.provider.searches < 3 * 100 + 10  # the first look had no witness

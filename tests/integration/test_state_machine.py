@@ -22,6 +22,7 @@ from sendledger.db.outbox import Attempt, Claim, Offer, Result
 from sendledger.tokens import token_hash
 
 LEASE = 60
+TABLES = "events messages queue batches attempts entries accounts intents intent_tokens cases"
 KEYS = st.sampled_from("abc")
 PICK = st.integers(0, 3)
 ANSWERS = st.sampled_from(
@@ -46,7 +47,7 @@ def test_no_interleaving_loses_or_duplicates(app):
     class Outbox(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()
-            for table in ["events", "messages", "queue", "batches", "attempts", "entries", "accounts", "intents", "intent_tokens", "cases"]:
+            for table in TABLES.split():
                 app.sql(f"delete from sendledger.{table}")
             self.provider, self.batches, self.stopped, self.sent = [], [], set(), set()
             self.ended, self.redeemed = {}, Counter()

@@ -25,3 +25,11 @@ class Unavailable(SendledgerError):
         super().__init__(f"{reason}: {detail}" if detail else reason)
         self.reason = reason
         self.detail = detail
+
+
+class Throttled(Unavailable):
+    """A question to a provider may be asked again after this many seconds."""
+
+    def __init__(self, retry_after: float) -> None:
+        super().__init__("search_failed", "status 429")
+        self.retry_after = retry_after

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 from sendledger.db.outbox import Doubts
@@ -12,13 +11,11 @@ from sendledger.errors import Unavailable
 from sendledger.providers.base import EventProvider, ReplayProvider, SearchProvider
 from sendledger.sending.courier import Courier
 from sendledger.sending.dispatch import Dispatcher
+from sendledger.sending.search import Search
 
 log = logging.getLogger(__name__)
 
 _DOUBTS_PER_ROUND = 500
-_SEARCHES_AT_ONCE = 8
-# A search can flicker from one request to the next, so one miss is this many empty answers.
-_LOOKS_PER_MISS = 3
 # Events are given this many gaps to arrive before a witness counts.
 _GRACE_IN_GAPS = 10
 # For doubts on a provider that is no longer configured, in case it comes back.
@@ -55,49 +52,17 @@ def reconcile_pass(courier: Courier, *, deadline: float = math.inf) -> Counter[s
 def _settle_by_search(
     courier: Courier, provider: SearchProvider, before: str, deadline: float, counts: Counter[str]
 ) -> None:
-    last_start = deadline - courier.config.request_timeout_seconds - 2
-    failures: list[Unavailable] = []
-
-    def look(receipt: str, stream: str, times: int) -> list[str] | None:
-        """The provider's ids for this receipt, or None if it could not be asked."""
-        for _ in range(times):
-            if len(failures) >= _SEARCHES_AT_ONCE or time.monotonic() > last_start:
-                return None
-            try:
-                if found := provider.search(receipt, stream):
-                    return found
-            except Unavailable as error:
-                failures.append(error)
-                return None
-        return []
-
-    def has_visible_witness(doubts: Doubts) -> bool:
-        return any(
-            message_id in (look(receipt, doubts.stream, _LOOKS_PER_MISS) or ())
-            for receipt, message_id in doubts.witnesses.items()
-        )
-
-    with ThreadPoolExecutor(_SEARCHES_AT_ONCE, thread_name_prefix="search") as pool:
-        while not failures and time.monotonic() < last_start:
-            if not (taken := courier.outbox.take_doubts(provider.name, before, 0, _DOUBTS_PER_ROUND)):
-                break
+    with Search(provider, _last_start(courier, deadline)) as search:
+        while search.can_go_on() and (taken := courier.outbox.take_doubts(provider.name, before, 0, _DOUBTS_PER_ROUND)):
             # Witnesses first: a miss counts only if the search had caught up before it.
-            witnessed = list(pool.map(has_visible_witness, taken))
-            looks = [
-                {
-                    receipt: pool.submit(look, receipt, doubts.stream, _LOOKS_PER_MISS if seen else 1)
-                    for receipt in doubts.receipts
-                }
-                for doubts, seen in zip(taken, witnessed, strict=True)
-            ]
-            for doubts, seen, futures in zip(taken, witnessed, looks, strict=True):
-                answers = {receipt: future.result() for receipt, future in futures.items()}
-                found = {receipt: ids for receipt, ids in answers.items() if ids}
+            witnessed = search.witnessed(taken)
+            for doubts, seen, sightings in zip(taken, witnessed, search.look_for(taken), strict=True):
+                found = {receipt: ids for receipt, ids in sightings.items() if ids}
                 _settle(
-                    courier, doubts, found, [receipt for receipt, ids in answers.items() if ids == []], seen, 0, counts
+                    courier, doubts, found, [receipt for receipt in sightings if receipt not in found], seen, 0, counts
                 )
-    if failures:
-        raise failures[0]
+    if search.failure:
+        raise search.failure
 
 
 def _settle_by_events(
@@ -105,7 +70,7 @@ def _settle_by_events(
 ) -> None:
     """Feedback marks a receipt sent when its event arrives, so what is still in doubt here has had none."""
     grace = _GRACE_IN_GAPS * courier.config.settle_gap_seconds
-    while time.monotonic() < deadline - courier.config.request_timeout_seconds - 2:
+    while time.monotonic() < _last_start(courier, deadline):
         if not (taken := courier.outbox.take_doubts(provider.name, before, grace, _DOUBTS_PER_ROUND)):
             break
         if any(doubts.witness_was_heard for doubts in taken) and provider.has_stuck_events():
@@ -122,6 +87,11 @@ def _settle_by_replay(
             pass
     counts["found"] += dispatcher.counts.pop("accepted", 0)
     counts["waiting"] += dispatcher.counts.total()
+
+
+def _last_start(courier: Courier, deadline: float) -> float:
+    """Leaves time for one question to the provider, and to record its answer."""
+    return deadline - courier.config.request_timeout_seconds - 2
 
 
 def _settle(
