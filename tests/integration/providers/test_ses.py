@@ -8,8 +8,7 @@ from botocore.exceptions import ClientError
 from sendledger import providers
 from sendledger.errors import SettingsError, Unavailable
 from sendledger.message import Attachment, Mailbox, Thread
-from sendledger.providers import ses
-from sendledger.providers.aws import Aws
+from sendledger.providers.ses import sending
 from sendledger.testing.standins import Ses
 from tests.integration.providers.support import SENDER, adapter_for, levels, mail, send, verdict
 
@@ -51,7 +50,7 @@ def no_aws_files(monkeypatch, tmp_path):
 
 
 def test_every_row_of_the_table_is_tested():
-    assert set(ses.TABLE) <= {error.partition(":")[0] for _, error, _, _ in ROWS}
+    assert set(sending.TABLE) <= {error.partition(":")[0] for _, error, _, _ in ROWS}
 
 
 @pytest.mark.parametrize(("status", "error", "text", "outcome"), ROWS)
@@ -142,16 +141,22 @@ def test_region_endpoint_and_credentials_come_from_where_boto3_looks(stand_in, n
     environ = {"SENDLEDGER_SES_CONFIGURATION_SET": stand_in.configuration_set}
     with pytest.raises(SettingsError, match="AWS_REGION"):
         providers.build("ses", environ, timeout=10)
-    assert Aws({"AWS_REGION": "eu-west-1"}).endpoint("sesv2") == "https://email.eu-west-1.amazonaws.com"
 
     config = f"[default]\nregion = us-east-1\nendpoint_url = {stand_in.url}\n"
     (tmp_path / "AWS_CONFIG_FILE").write_text(config)
-    assert Aws({}).endpoint("sesv2") == stand_in.url
     assert verdict(send(providers.build("ses", environ, timeout=10))) == ("account_trouble", "no_credentials")
     (tmp_path / "AWS_CONFIG_FILE").write_text(config + "aws_access_key_id = testing\naws_secret_access_key = testing\n")
     adapter = providers.build("ses", environ, timeout=10)
     assert send(adapter).outcome == "accepted"
     adapter.close()
+
+
+def test_aws_s_retry_settings_have_no_effect(stand_in, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "5")
+    monkeypatch.setenv("AWS_RETRY_MODE", "adaptive")
+    stand_in.always("error")
+    with adapter_for(stand_in) as adapter:
+        assert (send(adapter).outcome, stand_in.requests) == ("unanswered", 1)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
+import logging
 import socket
 import ssl
+import time
 from contextlib import closing
 
 import pytest
@@ -21,7 +23,7 @@ def test_a_connection_is_reused_only_while_it_is_fresh(monkeypatch):
         server.answer, server.keep_alive = http(200, b"ok"), True
         assert [client.call("GET", "/", {}).body for _ in range(3)] == [b"ok"] * 3
         assert server.connections == 1
-        assert client._idle[0][0].getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+        assert client._pool.pool.queue[-1].sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
         monkeypatch.setattr(transport, "MAX_IDLE_SECONDS", 0)
         client.call("GET", "/", {})
         assert server.connections == 2
@@ -73,3 +75,20 @@ def test_tls_is_verified(monkeypatch, tmp_path):
         with closing(Transport(server.url, 10, 1)) as client:
             assert [client.call("POST", "/", {}, bytes(500_000)).body for _ in range(2)] == [b"ok"] * 2
         assert server.connections == before + 1
+
+
+def test_nothing_leaves_once_the_deadline_has_passed():
+    with raw_server() as server, closing(Transport(server.url, 10, 1)) as client:
+        server.answer, server.keep_alive = http(200, b"ok"), True
+        client.call("GET", "/", {})
+        with pytest.raises(CallFailed) as failed:
+            client.call("POST", "/", {}, b"{}", deadline=time.monotonic())
+        assert not failed.value.left
+
+
+def test_neither_the_url_nor_the_answer_is_logged(caplog):
+    caplog.set_level(logging.DEBUG)
+    with raw_server() as server, closing(Transport(server.url + "/secret", 10, 1)) as client:
+        server.answer = http(200, b"ok", b"secret, and no header\r\n")
+        assert client.call("POST", "", {}).ok
+    assert "secret" not in caplog.text

@@ -1,4 +1,4 @@
-"""The providers, by name. Each is one module, imported only when it is asked for."""
+"""The providers, by name. Each is one module or package, imported only when it is asked for."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -47,8 +47,8 @@ def parse_webhook(name: str, environ: Environ, headers: Mapping[str, str], body:
 
 def parse_queued_event(body: bytes | str) -> list[Feedback]:
     """What the body of a message on the SES event queue says. IAM is its authentication. Raises BadEvent."""
-    from sendledger.providers import ses
+    from sendledger.providers.ses import events
 
     body = body.encode(errors="replace") if isinstance(body, str) else body
     check_size(body)
-    return ses.parse_queued_event(body)
+    return events.parse_queued_event(body)

@@ -1,23 +1,26 @@
 """HTTP for calls that must not be repeated: one request, one deadline, and the truth about whether it left.
 
-The usual clients time each read, not the call, so an answer that trickles would outlive the sender's lease.
+urllib3 times each read, not the call, so an answer that trickles would outlive the sender's lease. Our connections
+therefore give each step only the time that is left.
 """
 
+import http.client
 import io
+import logging
 import socket
 import ssl
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
-from http.client import HTTPConnection, HTTPException, HTTPMessage
 from threading import Thread
 from typing import Any, TypeVar
 
 import msgspec
-from urllib3.util import parse_url, wait_for_read
+import urllib3
+from urllib3.connection import HTTPConnection, HTTPSConnection
 
 MAX_ANSWER_BYTES = 2 * 1024 * 1024
 # A server that closes an idle connection just as we write to it looks like one that accepted and hung up.
@@ -29,12 +32,13 @@ T = TypeVar("T")
 class CallFailed(Exception):
     """No usable answer came. `left` says whether any of the request may have reached the server."""
 
-    def __init__(self, reason: str, *, left: bool, status: int | None = None, body: bytes = b"") -> None:
+    def __init__(self, reason: str, *, left: bool, response: "Response | None" = None) -> None:
         super().__init__(reason)
         self.reason = reason
         self.left = left
-        self.status = status
-        self.body = body
+        self.response = response
+        self.status = response.status if response else None
+        self.body = response.body if response else b""
 
 
 def decode(body: bytes, shape: type[T]) -> T | None:
@@ -61,7 +65,7 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
 class Response(msgspec.Struct):
     status: int
-    headers: HTTPMessage
+    headers: Mapping[str, str]
     body: bytes
 
     @property
@@ -72,8 +76,10 @@ class Response(msgspec.Struct):
         """The body of a successful answer to a question. Raises CallFailed."""
         if self.ok and (found := decode(self.body, shape)) is not None:
             return found
-        reason = "unreadable_answer" if self.ok else f"status {self.status}"
-        raise CallFailed(reason, left=True, status=self.status, body=self.body)
+        raise self.failure()
+
+    def failure(self) -> CallFailed:
+        return CallFailed("unreadable_answer" if self.ok else f"status {self.status}", left=True, response=self)
 
     def number(self, header: str) -> float | None:
         """A header's value, if it is a plausible positive number."""
@@ -83,46 +89,71 @@ class Response(msgspec.Struct):
         return None
 
 
-class _Wire:
-    """A socket, as http.client uses one, on which every read and write counts against the call's limits."""
+class _Call(msgspec.Struct):
+    deadline: float
+    left: bool = False
+    received: int = 0
 
-    def __init__(self, sock: socket.socket) -> None:
-        self.sock = sock
-        self.deadline = 0.0
-        self.allowance = 0
-
-    def wind(self) -> None:
-        if (left := self.deadline - time.monotonic()) <= 0:
+    def time_left(self) -> float:
+        if (seconds := self.deadline - time.monotonic()) <= 0:
             raise TimeoutError
-        self.sock.settimeout(left)
+        return seconds
 
-    def sendall(self, data: bytes) -> None:
-        unsent = memoryview(data)
-        while unsent:
-            self.wind()
-            unsent = unsent[self.sock.send(unsent) :]
 
-    def makefile(self, mode: str) -> "io.BufferedReader":
-        return io.BufferedReader(_Reader(self))
+_call: ContextVar[_Call] = ContextVar("call")
 
-    def close(self) -> None:
-        """Left to the transport: http.client calls this before the body is read."""
+# urllib3 logs URLs and pieces of answers, and the URL of a chat webhook is a secret.
+for _logger in ("urllib3.connection", "urllib3.connectionpool"):
+    logging.getLogger(_logger).addFilter(lambda _: _call.get(None) is None)
 
 
 class _Reader(io.RawIOBase):
-    def __init__(self, wire: _Wire) -> None:
-        self._wire = wire
+    def __init__(self, sock: socket.socket, stream: io.RawIOBase) -> None:
+        self._sock, self._stream = sock, stream
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._wire.wind()
-        count = self._wire.sock.recv_into(buffer)
-        self._wire.allowance -= count
-        if self._wire.allowance < 0:
+        call = _call.get()
+        self._sock.settimeout(call.time_left())
+        count = self._stream.readinto(buffer) or 0
+        call.received += count
+        if call.received > MAX_ANSWER_BYTES:
             raise CallFailed("answer_too_large", left=True)
         return count
+
+
+class _Answer(http.client.HTTPResponse):
+    def __init__(self, sock: socket.socket, *args: Any, **options: Any) -> None:
+        super().__init__(sock, *args, **options)
+        self.fp = io.BufferedReader(_Reader(sock, self.fp.detach()))
+
+
+class _Connection(HTTPConnection):
+    response_class = _Answer
+    _used_at = 0.0
+
+    @property
+    def is_connected(self) -> bool:
+        return time.monotonic() - self._used_at < MAX_IDLE_SECONDS and super().is_connected
+
+    def connect(self) -> None:
+        in_background(super().connect).result(_call.get().time_left())  # a name look-up takes no timeout
+
+    def send(self, data: Any) -> None:
+        if self.sock is None:
+            self.connect()
+        call, unsent = _call.get(), memoryview(data)
+        while unsent:
+            self.sock.settimeout(call.time_left())
+            call.left = True
+            unsent = unsent[self.sock.send(unsent) :]
+        self._used_at = time.monotonic()
+
+
+class _SecureConnection(_Connection, HTTPSConnection):
+    pass
 
 
 @cache
@@ -134,13 +165,12 @@ class Transport:
     """Calls to one server, over connections that are kept for a moment. Safe to share between threads."""
 
     def __init__(self, url: str, timeout: float, connections: int) -> None:
-        parts = parse_url(url)
-        self._secure = parts.scheme == "https"
-        self._address = ((parts.host or "").strip("[]"), parts.port or (443 if self._secure else 80))
-        self._base = parts.request_uri if parts.path else ""
-        self._headers = {"Host": parts.netloc or "", "User-Agent": "sendledger", "Accept": "application/json"}
-        self._connections = connections
-        self._idle: deque[tuple[socket.socket, float]] = deque()
+        self._url = urllib3.util.parse_url(url)
+        self._base = self._url.request_uri if self._url.path else ""
+        self._options: dict[str, Any] = {"timeout": timeout, "maxsize": connections, "retries": False}
+        if self._url.scheme == "https":
+            self._options["ssl_context"] = _tls()
+        self._pool = self._new_pool()
         self.timeout = timeout
 
     def call(
@@ -152,57 +182,33 @@ class Transport:
         deadline: float | None = None,
     ) -> Response:
         """Make the request once and follow no redirect. Raises CallFailed, and nothing else."""
-        deadline = deadline or time.monotonic() + self.timeout
-        wire = _Wire(self._reuse() or self._connect(deadline))
-        wire.deadline, wire.allowance = deadline, MAX_ANSWER_BYTES
-        connection = HTTPConnection(*self._address)
-        connection.sock = wire
-        reusable = False
+        call = _Call(deadline or time.monotonic() + self.timeout)
+        headers = {"User-Agent": "sendledger", "Accept": "application/json", **headers}
+        current = _call.set(call)
         try:
-            # A server may answer, say with a 413, and hang up before it has read the whole request.
-            with suppress(BrokenPipeError, ConnectionResetError):
-                connection.request(method, self._base + path or "/", body, {**self._headers, **headers})
-            with connection.getresponse() as answer:
-                content = answer.read(MAX_ANSWER_BYTES)
-                if answer.length:
+            with self._pool.urlopen(
+                method, self._base + path or "/", body, headers, redirect=False, preload_content=False
+            ) as answer:
+                if answer.status < 200:  # the real answer is still to come, and must not reach the next call
                     raise CallFailed("connection_lost", left=True)
-                reusable = not answer.will_close and answer.status >= 200
+                content = b"".join(iter(lambda: answer.read(65_536, decode_content=False), b""))
             return Response(answer.status, answer.headers, content)
-        except TimeoutError:
-            raise CallFailed("timeout", left=True) from None
-        except (OSError, HTTPException, ValueError, OverflowError):
-            raise CallFailed("connection_lost", left=True) from None
+        except (urllib3.exceptions.HTTPError, OSError, ValueError, OverflowError) as error:
+            raise CallFailed(_reason(call, error), left=call.left) from None
         finally:
-            if reusable and len(self._idle) < self._connections:
-                self._idle.append((wire.sock, time.monotonic()))
-            else:
-                wire.sock.close()
+            _call.reset(current)
 
     def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop()[0].close()
+        """The old pool closes its connections once the last call on it has ended."""
+        self._pool = self._new_pool()
 
-    def _reuse(self) -> socket.socket | None:
-        with suppress(IndexError):
-            while True:
-                sock, since = self._idle.pop()
-                if time.monotonic() - since < MAX_IDLE_SECONDS and not wait_for_read(sock, timeout=0):
-                    return sock
-                sock.close()
-        return None
+    def _new_pool(self) -> urllib3.HTTPConnectionPool:
+        pool = urllib3.connection_from_url(self._url.url, **self._options)
+        pool.ConnectionCls = _SecureConnection if self._url.scheme == "https" else _Connection
+        return pool
 
-    def _connect(self, deadline: float) -> socket.socket:
-        opening = in_background(self._open)  # a name look-up takes no timeout
-        try:
-            return opening.result(deadline - time.monotonic())
-        except ssl.SSLCertVerificationError:
-            raise CallFailed("bad_certificate", left=False) from None
-        except (OSError, ValueError):
-            opening.add_done_callback(lambda late: None if late.exception() else late.result().close())
-            raise CallFailed("unreachable", left=False) from None
 
-    def _open(self) -> socket.socket:
-        sock = socket.create_connection(self._address, self.timeout)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return _tls().wrap_socket(sock, server_hostname=self._address[0]) if self._secure else sock
+def _reason(call: _Call, error: Exception) -> str:
+    if call.left:
+        return "timeout" if time.monotonic() >= call.deadline else "connection_lost"
+    return "bad_certificate" if isinstance(error.__context__, ssl.SSLCertVerificationError) else "unreachable"
