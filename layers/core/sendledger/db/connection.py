@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pg8000.native
@@ -17,6 +18,8 @@ from sendledger.errors import SettingsError
 from sendledger.settings import is_loopback
 
 CONNECT_TIMEOUT = 5
+# RDS signs with private roots, which no system store holds.
+RDS_CA_FILE = Path(__file__).with_name("rds-ca.pem")
 _UNREACHABLE = "08001"
 _SSL_MODES = ("disable", "prefer", "require", "verify-ca", "verify-full")
 
@@ -64,11 +67,15 @@ def _tls(ssl_mode: str, ca_file: str | None) -> ssl.SSLContext | bool | None:
         return {"disable": False, "prefer": None, "require": True}[ssl_mode]  # pg8000's words for these
     try:
         context = ssl.create_default_context(cafile=ca_file)
+        if not ca_file:
+            context.load_verify_locations(RDS_CA_FILE)
     except OSError:
         raise SettingsError(
             "The database's CA file cannot be read. Check SENDLEDGER_DATABASE_CA or sslrootcert."
         ) from None
     context.check_hostname = ssl_mode == "verify-full"
+    # Accept what psql accepts. Python 3.13 also insists on extensions that many database certificates lack.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 
 
@@ -98,7 +105,10 @@ class Connection:
         except pg8000.native.DatabaseError as error:
             raise DatabaseError.from_fields(error.args[0]) from None
         except ssl.SSLCertVerificationError:
-            message = f"The certificate of the database at {address!r} was not trusted. Set SENDLEDGER_DATABASE_CA."
+            message = (
+                f"The certificate of the database at {address!r} was not trusted. "
+                "Use the host name that it was issued for, and set SENDLEDGER_DATABASE_CA (for RDS: make rds-ca)."
+            )
             raise DatabaseError("08P02", message) from None
         except (OSError, UnicodeError, pg8000.native.InterfaceError) as error:
             cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
