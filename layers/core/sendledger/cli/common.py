@@ -3,27 +3,43 @@
 import getpass
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import click
 
 if TYPE_CHECKING:
     import threading
 
+    from sendledger.aws.remote import Stack
     from sendledger.db.database import Database
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 
+def stack() -> "Stack | None":
+    """The deployed stack that --stack names, if any."""
+    root = click.get_current_context().find_root()
+    if root.obj is None and (name := root.params.get("stack")) is not None:
+        from sendledger.aws.remote import Stack
+
+        root.obj = Stack(name)
+    return cast("Stack | None", root.obj)
+
+
 def database() -> "Database":
     """Closed when the command ends. Some commands take minutes, so there is no statement timeout."""
+    from sendledger.aws.remote import RemoteDatabase
     from sendledger.db.database import Database
 
+    if deployed := stack():
+        return RemoteDatabase(deployed)
     return click.get_current_context().with_resource(Database.from_environ(os.environ, timeout=None))
 
 
 def author() -> str:
     """Who the ledger names for an operator's act."""
+    if deployed := stack():
+        return deployed.caller
     return os.environ.get("SENDLEDGER_AUTHOR") or getpass.getuser()
 
 
@@ -67,6 +83,9 @@ def stop_on_signal() -> "threading.Event":
 def log_to_stderr(verbose: bool = False) -> None:
     """JSON lines, as on Lambda."""
     import logging
+
+    if "AWS_LAMBDA_RUNTIME_API" in os.environ:
+        return  # A command that runs inside a function logs where the function does.
 
     class JsonLines(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:

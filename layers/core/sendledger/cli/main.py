@@ -8,17 +8,29 @@ from pathlib import Path
 import click
 
 from sendledger import cli
+from sendledger.cli.stack import for_a_stack
 from sendledger.errors import SendledgerError
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and ctx.params["stack"] is not None:
+            command = for_a_stack(command, rest)
+        return name, command, rest
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option("--stack", metavar="NAME", help="Work on this deployed stack, through its functions and under IAM.")
 @click.version_option(package_name="sendledger")
-def sendledger() -> None:
+def sendledger(stack: str | None) -> None:
     """Transactional email for apps on Postgres.
 
     Settings come from SENDLEDGER_… variables, and from a .env file in this folder.
     """
-    if Path(".env").is_file():
+    if stack is None and Path(".env").is_file():
         from dotenv import dotenv_values
 
         for name, value in dotenv_values(".env", encoding="utf-8-sig").items():
@@ -33,20 +45,26 @@ for _module in pkgutil.iter_modules(cli.__path__):
 
 
 def main() -> None:
+    raise SystemExit(run())
+
+
+def run(args: list[str] | None = None) -> int:
+    """The exit status."""
     try:
-        sendledger.main(prog_name="sendledger", standalone_mode=False)
+        return sendledger.main(args, prog_name="sendledger", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
+        return 0
     except click.UsageError as error:
-        _fail(f"{error.format_message()} See: {error.ctx.command_path if error.ctx else 'sendledger'} --help", 2)
+        return _fail(f"{error.format_message()} See: {error.ctx.command_path if error.ctx else 'sendledger'} --help", 2)
     except click.ClickException as error:
-        _fail(error.format_message(), error.exit_code)
+        return _fail(error.format_message(), error.exit_code)
     except SendledgerError as error:
-        _fail(str(error), 1)
+        return _fail(str(error), 1)
     except click.Abort:
-        _fail("Stopped.", 130)
+        return _fail("Stopped.", 130)
 
 
-def _fail(message: str, status: int) -> None:
+def _fail(message: str, status: int) -> int:
     click.echo(f"sendledger: {message}", err=True)
-    raise SystemExit(status)
+    return status
