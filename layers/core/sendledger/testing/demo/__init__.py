@@ -21,9 +21,9 @@ _LEASE_SECONDS = 3
 
 class Demo:
     def __init__(self, url: str, app: Any, provider: Postmark, folder: str, say: Callable[[str], None]) -> None:
-        self._app, self._provider, self._say = app, provider, say
+        self._app, self._provider, self._folder, self._say = app, provider, folder, say
         # The user's own settings and .env stay out, so that the demo cannot reach a real provider or database.
-        environ = {name: value for name, value in os.environ.items() if not name.startswith("SENDLEDGER_")} | {
+        self._environ = {name: value for name, value in os.environ.items() if not name.startswith("SENDLEDGER_")} | {
             **provider.environ,
             "SENDLEDGER_ENV": "production",
             "SENDLEDGER_DATABASE_URL": url,
@@ -31,9 +31,6 @@ class Demo:
             "SENDLEDGER_LEASE_SECONDS": str(_LEASE_SECONDS),
             "SENDLEDGER_REQUEST_TIMEOUT_SECONDS": str(_LEASE_SECONDS / 3),
         }
-        self._start = lambda *arguments: subprocess.Popen(
-            [sys.executable, "-m", "sendledger", *arguments], env=environ, cwd=folder, stdout=subprocess.PIPE, text=True
-        )
 
     def run(self) -> None:
         self._say("\n1. Install the schema, a template, and a monitoring app with a trigger")
@@ -72,6 +69,10 @@ class Demo:
         if self._show_receipts() != ["sent", "sent"]:
             raise SendledgerError("The demo failed: a receipt was not settled.")
         self._say("\nTwo incidents were committed and two emails went out: none lost, none twice.")
+
+    def _start(self, *arguments: str) -> subprocess.Popen[str]:
+        command = [sys.executable, "-m", "sendledger", *arguments]
+        return subprocess.Popen(command, env=self._environ, cwd=self._folder, stdout=subprocess.PIPE, text=True)
 
     def _command(self, *arguments: str, shown: str | None = None) -> None:
         self._say(f"   $ sendledger {shown or ' '.join(arguments)}")
