@@ -47,7 +47,8 @@ class Login(Struct, frozen=True):
 
     def url(self, address: str) -> str:
         """`address` is host:port/database."""
-        return f"postgresql://{quote(self.username, safe='')}:{quote(self.password, safe='')}@{address}"
+        user, password = quote(self.username, safe=""), quote(self.password, safe="")
+        return f"postgresql://{user}:{password}@{address}?sslmode=verify-full"
 
 
 def install(owner: Database, login: Login, roles: Sequence[str]) -> None:
