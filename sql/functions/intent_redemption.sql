@@ -75,5 +75,5 @@ begin
   where t.token_hash = p_token_hash and i.url is null and i.purpose <> 'reset_password';
   v_outcome := case when p_pressed then sendledger.spend_link(v_intent.id) else sendledger.link_outcome(v_intent.id) end;
   return case when v_outcome <> 'invalid' then json_build_object(
-    'outcome', v_outcome, 'purpose', v_intent.purpose, 'look', sendledger.look_of(v_intent.receipt_id)) end;
+    'outcome', v_outcome, 'purpose', v_intent.purpose, 'look', sendledger.look_of(v_intent.receipt_id)) else 'null' end;
 end $$;

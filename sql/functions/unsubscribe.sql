@@ -42,7 +42,7 @@ declare
 begin
   select m.person, e.tenant, e.topic into v_scope
   from sendledger.messages m join sendledger.events e on e.id = m.event_id where m.id = p_receipt and e.topic is not null;
-  if not found then return null; end if;
+  if not found then return 'null'; end if;
   if p_subscribed is not null then
     perform sendledger.choose_topic(v_scope.person, v_scope.tenant, v_scope.topic, p_subscribed, p_receipt);
   end if;

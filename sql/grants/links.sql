@@ -10,3 +10,6 @@ grant select on sendledger.intent_status, sendledger.support_cases to sendledger
 
 grant execute on function sendledger.visit_unsubscribe, sendledger.visit_confirmation to sendledger_links;
 grant execute on function sendledger.clean_intents to sendledger_reconcile;
+
+-- A replay asks the directory for a member's name.
+grant execute on function sendledger.describe_for_replay, sendledger.read_members to sendledger_operator;

@@ -1,0 +1,52 @@
+"""Rendering a recorded message again."""
+
+from sendledger.sending.replay import replay
+from tests.integration.links.support import token_in
+
+
+def again(app, id):
+    return replay(app.environ, app.database("operator"), id)
+
+
+def test_command_shows_the_pinned_version_masked_and_changes_nothing(app, links):
+    app.template("reset_password", "Reset", "{{link}}", 'purpose = "reset_password"', '<a href="{{link}}">Go</a>')
+    intent = links.reset()
+    mail = links.deliver()
+    app.template("reset_password", "Changed", "{{link}}", 'purpose = "reset_password"')
+    del app.environ["SENDLEDGER_CREDENTIAL_SECRET"]
+    ledger = app.ledger(app.receipt())
+
+    shown = app.cli("replay", intent).stdout
+    assert "reset_password version 1" in shown and "Matches what was sent." in shown
+    assert shown.endswith("Subject: Reset\n\n" + mail.text.replace(token_in(mail), "MASKED"))
+    assert app.cli_json("replay", mail.receipt)["html"] == mail.html.replace(token_in(mail), "MASKED")
+    assert (app.ledger(app.receipt()), app.provider.requests) == (ledger, 1)
+    nonce = app.value("select nonce::text from sendledger.intents")
+    assert nonce not in str(app.database("operator").call("describe_for_replay", intent, ""))
+
+
+def test_verdict_says_when_it_differs_and_when_there_is_no_telling(app, links):
+    app.template("reminder", text="Hello {{recipient.name}}, {{n}}", toml='topic = "reminders"')
+    app.member(7, "ana@example.com", "Ana", "pt")
+    event = app.enqueue("a", "reminder", ["member:7"], {"n": 1.50})
+    assert (again(app, event).matches, again(app, event).unknown_because) == (None, ["it was never attempted"])
+    app.drain()
+    assert (again(app, event).matches, again(app, event).locale) == (True, "pt")
+
+    app.sql("update people set name = 'Bo'")
+    differs = app.cli("replay", event, check=False)
+    assert differs.returncode == 1 and "Differs from what was sent." in differs.stdout
+
+    app.sql("delete from people")
+    del app.environ["SENDLEDGER_PUBLIC_URL"]
+    assert (again(app, event).matches, len(again(app, event).unknown_because)) == (None, 2)
+
+
+def test_sensitive_fields_are_never_shown(app, links):
+    toml = 'sensitive = ["code", "card"]\nrequired = ["card.last"]'
+    app.template("code", text="Code {{code}} for {{card.last}}", toml=toml)
+    event = app.enqueue("a", "code", data={"code": "918273", "card": {"last": "4242"}})
+    for _ in ("while stored", "once sent", "once wiped"):
+        found = again(app, event)
+        assert (found.text.splitlines()[0], found.matches) == ("Code MASKED for", None)
+        app.drain()
