@@ -1,0 +1,126 @@
+"""Runs one statement on each kind of connection. A driver is imported only once the app has shown us its own."""
+
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cache, lru_cache
+from typing import Any, TypeVar
+
+from sendledger.client.errors import BadArgument
+
+R = TypeVar("R")
+Runner = Callable[[Any, str, str], R]
+
+
+def _psycopg(connection: Any, sql: str, parameter: str) -> Any:
+    import psycopg
+
+    # Not connection.cursor(), whose factories are the app's to choose.
+    with psycopg.Cursor(connection, row_factory=psycopg.rows.scalar_row) as cursor:
+        return cursor.execute(sql.format("%s"), [parameter]).fetchone()
+
+
+async def _psycopg_async(connection: Any, sql: str, parameter: str) -> Any:
+    import psycopg
+
+    async with psycopg.AsyncCursor(connection, row_factory=psycopg.rows.scalar_row) as cursor:
+        await cursor.execute(sql.format("%s"), [parameter])
+        return await cursor.fetchone()
+
+
+async def _asyncpg(connection: Any, sql: str, parameter: str) -> Any:
+    return await connection.fetchval(sql.format("$1::text"), parameter)
+
+
+def _pg8000_native(connection: Any, sql: str, parameter: str) -> Any:
+    from sendledger.db.wire import select_value
+
+    _without_nagle(connection)
+    return select_value(connection, sql.format("$1"), [parameter])
+
+
+def _pg8000_dbapi(connection: Any, sql: str, parameter: str) -> Any:
+    if not (connection._in_transaction or connection.autocommit):
+        connection.execute_simple("begin transaction")  # as its cursors do
+    return _pg8000_native(connection, sql, parameter)
+
+
+def _without_nagle(pg8000_connection: Any) -> None:
+    """pg8000 leaves Nagle's algorithm on, which holds a statement of 9 to 20 KB back for 40 ms."""
+    wire = pg8000_connection._usock
+    if wire.family != socket.AF_UNIX and wire.fileno() >= 0:
+        wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def _sqlalchemy(connection: Any, sql: str, parameter: str) -> Any:
+    if connection.dialect.driver == "pg8000":
+        _without_nagle(connection.connection.driver_connection)
+    return connection.scalar(_sqlalchemy_text(sql), {"arguments": parameter})
+
+
+def _sqlalchemy_session(session: Any, sql: str, parameter: str) -> Any:
+    return _sqlalchemy(session.connection(), sql, parameter)
+
+
+async def _sqlalchemy_async(connection: Any, sql: str, parameter: str) -> Any:
+    return await connection.scalar(_sqlalchemy_text(sql), {"arguments": parameter})
+
+
+@lru_cache(1024)
+def _sqlalchemy_text(sql: str) -> Any:
+    from sqlalchemy import text
+
+    return text(sql.format("cast(:arguments as text)"))
+
+
+def _django(connection: Any, sql: str, parameter: str) -> Any:
+    with connection.cursor() as cursor:
+        cursor.execute(sql.format("%s"), [parameter])
+        return cursor.fetchone()[0]
+
+
+# Pools and engines are left out on purpose: a call on one would commit apart from the app's own work.
+_BLOCKING: dict[str, Runner[str]] = {
+    "psycopg.Connection": _psycopg,
+    "pg8000.native.Connection": _pg8000_native,
+    "pg8000.dbapi.Connection": _pg8000_dbapi,
+    "pg8000.legacy.Connection": _pg8000_dbapi,
+    "sqlalchemy.engine.base.Connection": _sqlalchemy,
+    "sqlalchemy.orm.session.Session": _sqlalchemy_session,
+    "sqlalchemy.orm.scoping.scoped_session": _sqlalchemy_session,
+    "django.utils.connection.ConnectionProxy": _django,
+    "django.db.backends.postgresql.base.DatabaseWrapper": _django,
+}
+_AWAITED: dict[str, Runner[Awaitable[str]]] = {
+    "psycopg.AsyncConnection": _psycopg_async,
+    "asyncpg.connection.Connection": _asyncpg,
+    "asyncpg.pool.PoolConnectionProxy": _asyncpg,
+    "sqlalchemy.ext.asyncio.engine.AsyncConnection": _sqlalchemy_async,
+    "sqlalchemy.ext.asyncio.session.AsyncSession": _sqlalchemy_async,
+    "sqlalchemy.ext.asyncio.scoping.async_scoped_session": _sqlalchemy_async,
+}
+
+
+def blocking(connection: object) -> Runner[str]:
+    return _find(type(connection), _BLOCKING, _AWAITED, "AsyncClient")
+
+
+def awaited(connection: object) -> Runner[Awaitable[str]]:
+    return _find(type(connection), _AWAITED, _BLOCKING, "Client")
+
+
+def _find(kind: type, runners: Mapping[str, R], others: Mapping[str, object], other_client: str) -> R:
+    names = _ancestry(kind)
+    for name in names:
+        if name in runners:
+            return runners[name]
+        if name in others:
+            raise BadArgument(f"Use sendledger.{other_client} with a {name}.")
+    raise BadArgument(
+        f"sendledger cannot join a transaction on a {names[0]}. Pass the connection or session that your transaction "
+        "runs on, from psycopg 3, pg8000, asyncpg, SQLAlchemy or Django."
+    )
+
+
+@cache
+def _ancestry(kind: type) -> list[str]:
+    return [f"{base.__module__}.{base.__name__}" for base in kind.__mro__]

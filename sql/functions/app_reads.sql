@@ -1,0 +1,75 @@
+-- What the app reads, through the Python client or the REST API. Times are in UTC, and a null limit is no limit.
+
+create or replace function sendledger.read_receipts(event_id uuid, after uuid default null, "limit" integer default null)
+returns json language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
+begin
+  return (
+    select coalesce(json_agg(r order by r.id), '[]')
+    from (
+      select m.id from sendledger.messages m
+      where m.event_id = read_receipts.event_id and (m.id > after) is not false order by m.id limit "limit"
+    ) page, lateral (select * from sendledger.receipts where id = page.id limit 1) r);
+end $$;
+
+create or replace function sendledger.read_event(id uuid, receipts integer) returns json
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
+begin
+  return (
+    select json_build_object(
+      'id', e.id, 'tenant', e.tenant, 'key', e.key, 'template', e.template, 'request_id', e.request_id,
+      'state', case when counted.unfinished > 0 then 'queued' else 'finished' end,
+      'created_at', e.created_at, 'send_at', e.send_at, 'expires_at', e.expires_at,
+      'receipt_count', counted.total, 'receipts', sendledger.read_receipts(e.id, null, receipts))
+    from sendledger.events e, lateral (
+      select count(*) as total, count(*) filter (where m.final_state is null) as unfinished
+      from sendledger.messages m where m.event_id = e.id) counted
+    where e.id = read_event.id);
+end $$;
+
+-- A key has an event for each template, and keeps those that were cancelled.
+create or replace function sendledger.read_events_by_key(key text, tenant text, template text, receipts integer) returns json
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
+declare
+  v_key_hash uuid := sendledger.hash(sendledger.salt(), key);
+begin
+  return (
+    select coalesce(json_agg(sendledger.read_event(newest.id, receipts) order by newest.id desc), '[]') from (
+      select e.id from (
+        select e.id from sendledger.events e
+        where e.key_hash = v_key_hash and e.tenant = read_events_by_key.tenant
+          and (e.template = read_events_by_key.template) is not false offset 0) e
+      order by e.id desc limit 100) newest);
+end $$;
+
+create or replace function sendledger.read_intent(id uuid) returns json
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
+begin
+  return (select to_json(s) from sendledger.intent_status s where s.id = read_intent.id);
+end $$;
+
+create or replace function sendledger.read_intent_by_key(key text, purpose text, tenant text default '') returns json
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+  select sendledger.read_intent(sendledger.find_intent(key, purpose, tenant))
+$$;
+
+create or replace function sendledger.read_support_case(id uuid) returns json
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
+begin
+  return (select to_json(c) from sendledger.support_cases c where c.id = read_support_case.id);
+end $$;
+
+create or replace function sendledger.read_support_cases(
+  queue text default null, tenant text default null, closed boolean default false, after uuid default null,
+  "limit" integer default null
+) returns json language plpgsql stable security definer
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
+#variable_conflict use_variable
+begin
+  return (
+    select coalesce(json_agg(sendledger.read_support_case(page.id) order by page.id), '[]') from (
+      select c.id from sendledger.cases c
+      where case when closed then c.closed_at is not null else c.closed_at is null end
+        and (queue is null or c.queue = queue) and (after is null or c.id > after)
+        and (tenant is null or tenant = (select i.tenant from sendledger.intents i where i.id = c.intent_id))
+      order by c.id limit "limit") page);
+end $$;
