@@ -26,7 +26,7 @@ NAMES = [name for name in (*MEASURED, *STANDALONE, "soak") if find_spec(f"tests.
 @click.option("--scale", type=click.FloatRange(0, min_open=True), default=1.0, help="Multiplies every size.")
 @click.option("--repeat", type=click.IntRange(1), default=3, help="Runs to take each median from.")
 @click.option("--no-peers", is_flag=True, help="Measure sendledger alone.")
-@click.option("--minutes", type=click.FloatRange(0.1), default=20.0, help="How long the soak lasts.")
+@click.option("--minutes", type=click.FloatRange(1), default=20.0, help="How long the soak lasts.")
 def main(names, scale, repeat, no_peers, minutes):
     """Measure sendledger. With no name: drain.
 

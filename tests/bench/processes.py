@@ -15,6 +15,11 @@ class Failed(Exception):
     """The run went wrong, so its figures would mean nothing."""
 
 
+def expect(what, found, wanted):
+    if found != wanted:
+        raise Failed(f"{what}: expected {wanted}, found {found}")
+
+
 class Process:
     """Killed when the `with` block ends, if it is still running."""
 
@@ -53,6 +58,11 @@ class Process:
             time.sleep(0.01)
         return self.output()
 
+    def stop(self):
+        """Asks it to finish what it has in hand and exit."""
+        self._process.terminate()
+        self.finish()
+
     def output(self):
         self._output.seek(0)
         return self._output.read()
@@ -69,9 +79,11 @@ def cpu_seconds(pid):
 
 def family_cpu_seconds(pid):
     """The same with living children too, as for a Postgres server."""
-    total = cpu_seconds(pid)
-    for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if int(_stat(entry.name)[1]) == pid:
-                total += cpu_seconds(entry.name)
-    return total
+    while True:
+        own, children = cpu_seconds(pid), 0.0
+        for entry in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if int(_stat(entry.name)[1]) == pid:
+                    children += cpu_seconds(entry.name)
+        if cpu_seconds(pid) == own:  # else a child ended meanwhile, and may have been missed
+            return own + children

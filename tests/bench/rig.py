@@ -1,11 +1,12 @@
 """What every benchmark starts from: a Postgres of its own, and copies of a database that is ready to send."""
 
 import os
+import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,6 +24,19 @@ _NO_AWS = {
     "AWS_SECRET_ACCESS_KEY": "testing",
     "AWS_DEFAULT_REGION": "us-east-1",
 }
+_IMPORT_EVERYTHING = """
+import importlib, pkgutil, sendledger
+for module in pkgutil.walk_packages(sendledger.__path__, "sendledger."):
+    if not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
+"""
+
+
+@cache
+def _compile_bytecode():
+    """So that no timed process compiles source. Peers are compiled as they are installed."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    subprocess.run([sys.executable, "-c", _IMPORT_EVERYTHING], check=True)
 
 
 class Bench:
@@ -33,6 +47,7 @@ class Bench:
 
     def __enter__(self):
         os.environ.update(_NO_AWS)
+        _compile_bytecode()
         with ExitStack() as closing:
             self.server = closing.enter_context(LocalPostgres(fsync=True, binaries=chosen_binaries()))
             self.folder = Path(closing.enter_context(tempfile.TemporaryDirectory()))
@@ -117,6 +132,13 @@ class BenchApp(App):
             team, count,
         )  # fmt: skip
 
+    def count(self, state):
+        """Receipts that ended in this state, without probes."""
+        return self.value("select count(*) from sendledger.messages where final_state = %s and kind <> 'probe'", state)
+
+    def unfinished(self):
+        return self.value("select count(*) from sendledger.queue")
+
     def come_to_rest(self):
         come_to_rest(self.connection)
 
@@ -135,6 +157,7 @@ class BenchApp(App):
             self.queue_one("warm")
             self.provider.wait_for(1, sender)
             yield sender
+            sender.stop()
 
 
 def come_to_rest(connection):

@@ -1,5 +1,6 @@
 """A provider's stand-in in a process of its own, so that it shares no interpreter with what is measured."""
 
+import asyncio
 import gc
 import multiprocessing
 import time
@@ -8,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from sendledger.testing import standins
 from tests.bench.processes import Failed
 
+SLOW = {"latency": 0.1, "latency_per_message": 0.001}
 _PROBE = "sendledger probe"
 _provider = None  # in the stand-in's process
 
@@ -57,6 +59,14 @@ class StandIn:
         """When the mail to each address that starts with `prefix` was accepted, on `time.time`."""
         return self.ask(_arrivals, prefix)
 
+    def delays(self, queued_at, prefix):
+        """Milliseconds until each was accepted, from {name before the @: when it was queued}."""
+        arrivals = self.arrivals(prefix)
+        return [(arrivals[f"{name}@example.com"] - at) * 1000 for name, at in queued_at.items()]
+
+    def count(self):
+        return self.ask(_wait_briefly, 0)
+
     def first_accepted_at(self):
         return self.ask(_first_accepted_at)
 
@@ -68,6 +78,17 @@ class StandIn:
 
 
 class Postmark(standins.Postmark):
+    search_latency = 0.0
+
+    async def handle(self, request, body):
+        if request.method == "GET":
+            await asyncio.sleep(self.search_latency)
+        return await super().handle(request, body)
+
+    def refill_searches(self):
+        """As the rest of a minute without searches would."""
+        self._search_bucket.used = 0
+
     def keep(self, request, body, records):
         for record in records:
             record.receipt = record.receipt or record.message_id  # peers set no label to index their mail by

@@ -56,6 +56,7 @@ class Peer:
             "DATABASE_URL": url,
             "POSTMARK_URL": provider_environ.get("SENDLEDGER_POSTMARK_URL", ""),
             "POSTMARK_TOKEN": provider_environ.get("SENDLEDGER_POSTMARK_TOKEN", ""),
+            "NODE_COMPILE_CACHE": str(self.home / "compiled"),
             "NODE_PATH": str(self.home / "node_modules"),
         }
         return Process([self.interpreter(), _HERE / self.script, *arguments], environ)
