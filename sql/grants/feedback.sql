@@ -1,1 +1,4 @@
 grant execute on function sendledger.take_feedback to sendledger_feedback;
+
+grant execute on function sendledger.add_suppressions, sendledger.lift_suppression to sendledger_operator;
+grant execute on function sendledger.list_suppressions to sendledger_operator, sendledger_support;
