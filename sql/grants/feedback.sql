@@ -5,3 +5,7 @@ grant execute on function sendledger.list_suppressions to sendledger_operator, s
 
 grant execute on function sendledger.add_drill, sendledger.claim_drill, sendledger.drill_state, sendledger.end_drill
 to sendledger_reconcile;
+
+grant execute on function
+  sendledger.examine_schema, sendledger.examine_grants, sendledger.examine_directory, sendledger.examine_traffic
+to sendledger_operator;

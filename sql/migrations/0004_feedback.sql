@@ -9,3 +9,6 @@ create type sendledger.feedback_event as (
 );
 
 create index suppressions_newest on sendledger.suppressions (created_at);
+
+-- The grants that the last migration left, for `doctor` to compare with.
+create table sendledger.migrated_grants (privilege text primary key);

@@ -1,0 +1,45 @@
+"""The command that checks a set-up."""
+
+import os
+from collections import Counter
+from contextlib import suppress
+from typing import BinaryIO
+
+import click
+
+from sendledger.cli.common import database, json_option, printable, report
+from sendledger.errors import SendledgerError
+
+# Only the headers are read, and they come first.
+_EML_BYTES = 1_000_000
+
+
+@click.command(epilog="Example: sendledger doctor --eml reminder.eml")
+@click.option("--eml", type=click.File("rb"), help="A received message, to check its unsubscribe headers.")
+@json_option
+def doctor(eml: BinaryIO | None, as_json: bool) -> None:
+    """Check the database, settings, provider, DNS and links.
+
+    Sends and changes nothing. Exits with 1 if something is broken.
+    """
+    from sendledger.doctor import examine
+
+    connected = None
+    with suppress(SendledgerError):  # which becomes a finding
+        connected = database()
+    findings = examine(os.environ, connected, eml.read(_EML_BYTES) if eml else None)
+
+    width = max(len(finding.check) for finding in findings)
+    lines = []
+    for finding in findings:
+        lines.append(f"{finding.level:6}  {finding.check:{width}}  {printable(finding.found)}")
+        if finding.fix:
+            lines.append(f"{'':{width + 10}}Fix: {printable(finding.fix)}")
+    counts = Counter(finding.level for finding in findings)
+    summary = f"{counts['broken']} broken, {counts['risk']} at risk, {counts['ok']} ok."
+    report(as_json, findings, "\n".join(lines if counts["broken"] else [*lines, summary]))
+    if counts["broken"]:
+        raise SendledgerError(summary)
+
+
+commands = [doctor]
