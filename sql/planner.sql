@@ -8,7 +8,7 @@ begin
     'sendledger.repeated_event', 'sendledger.cancel',
     'sendledger.claim', 'sendledger.commit_attempts', 'sendledger.expand_group', 'sendledger.record',
     'sendledger.give_up_doubts', 'sendledger.take_doubts', 'sendledger.want_witness', 'sendledger.settle',
-    'sendledger.tidy', 'sendledger.expire_overdue', 'sendledger.health'
+    'sendledger.tidy', 'sendledger.wipe_sensitive_fields', 'sendledger.expire_overdue', 'sendledger.health'
   ] loop
     execute format(
       'alter function %s set enable_seqscan = off set enable_bitmapscan = off set jit = off '

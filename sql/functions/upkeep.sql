@@ -16,8 +16,7 @@ begin
   return coalesce(v_holder <> p_lingering_pass, false);
 end $$;
 
--- Frees claims that ran out with nothing in doubt, and wipes the sensitive fields of finished events.
--- Answers with the database's time.
+-- Frees claims that ran out with nothing in doubt. Answers with the database's time.
 create or replace function sendledger.tidy(p_backoff float8) returns timestamptz
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -29,17 +28,24 @@ declare
     limit 10000 for update skip locked);
 begin
   perform sendledger.transition(id, 'claim_expired', p_backoff) from unnest(v_ids) id;
+  return v_now;
+end $$;
 
-  v_ids := array(
+create or replace function sendledger.wipe_sensitive_fields() returns integer
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  v_now timestamptz := clock_timestamp();
+  v_ids uuid[] := array(
     select e.id from sendledger.events e
-    where e.holds_sensitive and (e.send_at <= v_now or e.cancelled_at is not null)
+    where e.holds_sensitive and least(e.send_at, e.cancelled_at) <= v_now
       and not exists (select from sendledger.messages m where m.event_id = e.id and m.final_state is null offset 0)
     limit 10000 for no key update skip locked);
+begin
   update sendledger.events e
   set holds_sensitive = false, blanked_at = v_now, data = e.data - array(
     select jsonb_array_elements_text(source->'sensitive') from sendledger.template_versions where id = e.version_id)
   where id = any(v_ids);
-  return v_now;
+  return cardinality(v_ids);
 end $$;
 
 -- Ends mail that expired while nothing could claim it: behind a backlog or a pause, or with no sender running.

@@ -71,7 +71,7 @@ create table sendledger.events (
   constraint events_key unique (key_hash, tenant, template, key_freed_at)
 );
 create index events_request on sendledger.events (request_id) where request_id is not null;
-create index events_sensitive on sendledger.events (send_at) where holds_sensitive;
+create index events_sensitive on sendledger.events (least(send_at, cancelled_at)) where holds_sensitive;
 
 -- One row per receipt. The spare room lets its last update stay on its page and touch no index.
 create table sendledger.messages (

@@ -56,5 +56,6 @@ def test_a_batch_takes_three_statements(app, monkeypatch):
     app.drain()
     assert (app.provider.requests, app.value("select count(*) from sendledger.batches")) == (4, 4)
     assert (calls["commit_attempts"], calls["record"]) == (4, 4)
-    assert calls.keys() == {"heartbeat", "tidy", "template_source", "claim", "commit_attempts", "record"}
+    once_in_a_while = {"heartbeat", "tidy", "wipe_sensitive_fields", "template_source"}
+    assert calls.keys() == {"claim", "commit_attempts", "record"} | once_in_a_while
     assert calls["template_source"] <= 4

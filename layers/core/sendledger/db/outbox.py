@@ -126,6 +126,11 @@ class Outbox:
     def tidy(self) -> str:
         return self._database.ask(str, "tidy", self._backoff)
 
+    def wipe_sensitive_fields(self) -> None:
+        """Of events that have finished."""
+        while self._database.ask(int, "wipe_sensitive_fields"):
+            pass
+
     def claim(self, offers: list[Offer], turns: list[str | None], replay_before: str | None = None) -> Claim:
         return self._database.ask(Claim, "claim", self._environment, Json(offers), self._lease, turns, replay_before)
 

@@ -46,6 +46,7 @@ def reconcile_pass(courier: Courier, *, deadline: float = math.inf) -> Counter[s
             log.warning(
                 "cannot settle", extra={"account": provider.account, "reason": error.reason, "code": error.detail}
             )
+    outbox.wipe_sensitive_fields()
     return +counts
 
 

@@ -44,5 +44,5 @@ def send_pass(
                     linger_until = 0
                 outbox.tidy()
                 beat_at = time.monotonic()
-    outbox.tidy()
+    outbox.wipe_sensitive_fields()
     return dispatcher.counts
