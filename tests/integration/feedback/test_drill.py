@@ -182,7 +182,7 @@ def test_the_command_drills_each_provider_and_fails_loudly(app):
     with standins.Resend() as second:
         app.environ |= second.environ
         app.configure(provider="postmark,resend", settle_gap_seconds=0.3, rate_limit=1000)
-        assert "The drill passed." in app.cli("drill").stdout
+        assert "The drill passed, with 3 steps not shown." in app.cli("drill").stdout
         app.provider.search_down = True
         done = app.cli("drill", "--wait", 0.3, "--json", check=False)
     assert done.returncode == 1 and "FAILED on postmark/outbound." in done.stderr

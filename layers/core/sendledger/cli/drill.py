@@ -32,7 +32,8 @@ def drill(wait: float, as_json: bool) -> None:
 
     log_to_stderr()
     result = run(Courier(os.environ, database()), wait=wait)
-    verdict = ["The drill passed."] if result.passed else []
+    unshown = sum(step.result == "not_shown" for account in result.accounts for step in account.steps)
+    verdict = [f"The drill passed{f', with {unshown} steps not shown' if unshown else ''}."] if result.passed else []
     report(as_json, result, "\n\n".join([*map(_describe, result.accounts), *verdict]))
     if not result.passed:
         failed = (account.account for account in result.accounts if account.steps[-1].result == "failed")
