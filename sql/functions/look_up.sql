@@ -1,0 +1,192 @@
+-- Finding receipts, and all that is known about them. Nothing here gives out an event's data.
+
+-- A recipient as someone would type it, in the form that enqueue takes. Null if it is not one.
+create or replace function sendledger.as_recipient(p_text text) returns text language sql immutable as $$
+  select case
+    when typed ~* '^(member|group|verified|typed|chat):\s*\S' then
+      lower(sendledger.recipient_kind(typed)) || ':' || btrim(sendledger.recipient_name(typed))
+    when strpos(typed, '@') > 0 then 'verified:' || regexp_replace(typed, '^mailto:', '', 'i')
+  end
+  from btrim(p_text, E' \t\r\n') typed
+$$;
+
+-- The fingerprints of a recipient's addresses: their own, or those that a member's mail has gone to.
+create or replace function sendledger.fingerprints_of(p_recipient text, p_tenant text) returns uuid[]
+language sql stable as $$
+  select case when sendledger.recipient_kind(p_recipient) in ('verified', 'typed') then array[person] else array(
+    select distinct a.fingerprint from sendledger.messages m,
+      lateral (select fingerprint from sendledger.attempts where receipt_id = m.id offset 0) a
+    where m.person = p.person and a.fingerprint is not null
+      and (p_tenant is null or p_tenant = (select tenant from sendledger.events where id = m.event_id))) end
+  from sendledger.person(sendledger.salt(), p_recipient) p (person)
+$$;
+
+-- Everyone that a recipient is known to be, each with its tenant, or with null for every tenant. An address is also
+-- the members whose latest mail went to it, and a member is also the addresses that their mail has gone to.
+create or replace function sendledger.identities_of(p_recipient text, p_tenant text)
+returns table (person uuid, tenant text) language plpgsql stable as $$
+declare
+  v_person uuid := sendledger.person(sendledger.salt(), p_recipient);
+begin
+  return query select v_person, p_tenant;
+  if sendledger.recipient_kind(p_recipient) = 'member' then
+    return query select unnest(sendledger.fingerprints_of(p_recipient, p_tenant)), p_tenant;
+    return;
+  end if;
+  return query
+  select member.person, member.tenant collate "default" from (
+    select distinct m.person, e.tenant from sendledger.attempts a,
+      lateral (select * from sendledger.messages where id = a.receipt_id limit 1) m,
+      lateral (select * from sendledger.events where id = m.event_id limit 1) e
+    where a.looked_up and a.fingerprint = v_person and (p_tenant is null or e.tenant = p_tenant) offset 0
+  ) member
+  where v_person = (
+    select a.fingerprint
+    from (select id, event_id from sendledger.messages m where m.person = member.person order by m.id desc offset 0) m,
+      lateral (select fingerprint from sendledger.attempts where receipt_id = m.id order by batch_id desc limit 1) a
+    where member.tenant = (select e.tenant from sendledger.events e where e.id = m.event_id)
+    order by m.id desc limit 1);
+end $$;
+
+-- Those of these receipts that belong to a tenant, newest first. Null is every tenant, or no limit.
+create or replace function sendledger.newest_receipts(p_ids uuid[], p_tenant text, p_limit integer) returns uuid[]
+language sql stable as $$
+  select array(
+    select given.id from (select distinct id from unnest(p_ids) id where id is not null order by id desc) given
+    where p_tenant is null or p_tenant = (
+      select tenant from sendledger.events where id = (select event_id from sendledger.messages where id = given.id))
+    order by given.id desc limit p_limit)
+$$;
+
+create or replace function sendledger.receipts_of(p_recipient text, p_tenant text, p_limit integer default null)
+returns uuid[] language sql stable as $$
+  select sendledger.newest_receipts(
+    array(
+      select unnest(sendledger.newest_receipts(
+        array(select id from sendledger.messages where person = who.person), who.tenant, p_limit))
+      from sendledger.identities_of(p_recipient, p_tenant) who)
+    || array(
+      select receipt_id from sendledger.attempts
+      where looked_up and fingerprint = p.person
+      -- Links that a member asked to have sent to an address they typed.
+      union all select receipt_id from sendledger.intents where member_person = p.person),
+    p_tenant, p_limit)
+  from sendledger.person(sendledger.salt(), p_recipient) p (person)
+$$;
+
+create or replace function sendledger.as_id(p_text text) returns uuid language sql immutable as $$
+  select case when p_text ~* '^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$' then p_text::uuid end
+$$;
+
+-- The receipts that a recipient, key, request id, provider's message id or any id of ours leads to, newest first.
+create or replace function sendledger.find_receipts(p_query text, p_tenant text, p_limit integer) returns uuid[]
+language plpgsql stable as $$
+declare
+  v_query text := btrim(p_query, E' \t\r\n');
+  v_recipient text := sendledger.as_recipient(p_query);
+  v_id uuid := sendledger.as_id(v_query);
+  v_keys uuid[] := array[sendledger.hash(sendledger.salt(), p_query), sendledger.hash(sendledger.salt(), v_query)];
+  v_ids uuid[];
+begin
+  if coalesce(v_query, '') = '' then
+    perform sendledger.refuse('SL040', 'there is nothing to look for',
+      'Give an address, a member such as member:7, a key, a request id or a message id.');
+  elsif length(p_query) > 1000 then
+    perform sendledger.refuse('SL004', 'that is longer than 1000 characters, which no address, key or id is', 'Check what you pasted.');
+  end if;
+  v_ids := array(
+    select m.id from (
+      select id from sendledger.events where key_hash = any(v_keys)
+      union all select id from sendledger.events where request_id = v_query
+      union all select v_id
+      union all select event_id from sendledger.intents where id = v_id
+    ) e, lateral (select id from sendledger.messages where event_id = e.id offset 0) m
+    union all select id from sendledger.messages where id = v_id
+    union all select receipt_id from sendledger.support_cases where id = v_id
+    union all select receipt_id from sendledger.entries where provider_message_id in (v_query, v_id::text));
+  if v_recipient is not null then
+    v_ids := v_ids || sendledger.receipts_of(v_recipient, p_tenant, p_limit);
+  end if;
+  return sendledger.newest_receipts(v_ids, p_tenant, p_limit);
+end $$;
+
+-- These receipts, in this order, each with its part of the ledger if `p_with_steps`.
+create or replace function sendledger.stories(p_ids uuid[], p_with_steps boolean) returns json
+language sql stable as $$
+  select coalesce(json_agg(story order by story.place), '[]') from (
+    select wanted.place, r.id, r.event_id, r.tenant, r.key, r.template, r.request_id, r.recipient, r.state,
+      r.reason_code as reason, coalesce(m.detail, q.detail) as detail, r.delivery, r.provider, r.provider_message_id,
+      r.redirected, r.created_at, r.send_at, r.expires_at, r.finished_at, m.kind, m.intent_id, e.topic,
+      q.attempted_in is not null as in_doubt, case when q.stage = 'waiting' then q.due_at end as next_try_at,
+      sendledger.retry_verdict(m, e, false) as retry,
+      case when p_with_steps then (
+        select coalesce(json_agg(step order by step.at, step.place), '[]') from (
+          select at, 0::bigint as place, 'attempted' as kind, null as reason, null as code, null as author, account, redirected
+          from sendledger.attempts where receipt_id = m.id
+          union all
+          select at, id, kind, reason, code, author, null, false from sendledger.entries where receipt_id = m.id
+          union all
+          select at, id, kind, reason, code, author, null, false from sendledger.entries
+          where event_id = m.event_id and receipt_id is null
+          order by 1 desc, 2 desc limit 200) step) else '[]' end as steps
+    from unnest(p_ids) with ordinality wanted (id, place)
+    cross join lateral (select * from sendledger.receipts where id = wanted.id limit 1) r
+    cross join lateral (select * from sendledger.messages where id = wanted.id limit 1) m
+    cross join lateral (select * from sendledger.events where id = m.event_id limit 1) e
+    left join lateral (select * from sendledger.queue where id = wanted.id limit 1) q on true
+  ) story
+$$;
+
+-- What stops mail to this person, whatever the message.
+create or replace function sendledger.standing(p_recipient text, p_tenant text) returns json language sql stable as $$
+  select json_build_object(
+    'suppressions', (
+      select coalesce(json_agg(s), '[]') from (
+        select reason, created_at, lifted_at from sendledger.suppressions
+        where fingerprint = any(array(select unnest(sendledger.fingerprints_of(p_recipient, p_tenant))))) s),
+    'opt_outs', (
+      select coalesce(json_agg(o order by o.tenant, o.topic), '[]') from (
+        select distinct o.tenant, o.topic, o.created_at from sendledger.identities_of(p_recipient, p_tenant) who,
+          lateral (select * from sendledger.opt_outs where person = who.person offset 0) o
+        where o.tenant = coalesce(who.tenant, o.tenant)) o))
+$$;
+
+create or replace function sendledger.look_up(p_query text, p_tenant text default null, p_limit integer default 10)
+returns json language plpgsql stable security definer set search_path = pg_catalog, pg_temp
+set enable_seqscan = off set jit = off as $$
+declare
+  v_ids uuid[] := sendledger.find_receipts(p_query, p_tenant, p_limit + 1);
+  v_recipient text := sendledger.as_recipient(p_query);
+begin
+  return json_build_object(
+    'receipts', sendledger.stories(v_ids[:p_limit], true),
+    'more', cardinality(v_ids) > p_limit,
+    'standing', case when v_recipient is not null then sendledger.standing(v_recipient, p_tenant) else '{}' end,
+    'sending', sendledger.sending_status());
+end $$;
+
+-- Receipts by id, for mail that the provider or an inbox holds.
+create or replace function sendledger.receipts_by_id(p_ids uuid[]) returns json
+language sql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+  select sendledger.stories(p_ids, false)
+$$;
+
+create or replace function sendledger.recent_receipts(p_before uuid, p_limit integer) returns json
+language sql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+  select sendledger.stories(array(
+    select id from sendledger.messages
+    where id < coalesce(p_before, 'ffffffff-ffff-ffff-ffff-ffffffffffff') and kind <> 'probe'
+    order by id desc limit p_limit), false)
+$$;
+
+-- The open support cases, oldest first, or the closed ones, newest first.
+create or replace function sendledger.list_cases(p_open boolean, p_limit integer) returns json
+language sql stable security definer set search_path = pg_catalog, pg_temp set jit = off as $$
+  select coalesce(json_agg(listed order by listed.place), '[]') from (
+    select wanted.place, c.*, (select recipient from sendledger.messages where id = c.receipt_id)
+    from unnest(case when p_open
+      then array(select id from sendledger.cases where closed_at is null order by opened_at limit p_limit)
+      else array(select id from sendledger.cases where closed_at is not null order by id desc limit p_limit) end
+    ) with ordinality wanted (id, place), lateral (select * from sendledger.support_cases where id = wanted.id limit 1) c
+  ) listed
+$$;
