@@ -1,0 +1,108 @@
+from contextlib import contextmanager
+
+import pytest
+
+from sendledger.testing import standins
+
+
+@contextmanager
+def lost_time(app):
+    """What happens in the block reaches the provider, and the database then goes back to how it was before."""
+    tables = [row.tablename for row in app.sql("select tablename from pg_tables where schemaname = 'sendledger'")]
+    for table in tables:
+        app.sql(f"create temporary table backup_{table} as table sendledger.{table}")
+    yield
+    for table in tables:
+        app.sql(f"truncate sendledger.{table} cascade")
+    with app.connection.transaction():
+        app.sql("set local session_replication_role = replica")
+        for table in tables:
+            app.sql(f"insert into sendledger.{table} overriding system value table backup_{table}")
+
+
+@pytest.fixture
+def restored(app):
+    """One message was sent before the backup, and six after it. Four more are due, and one is not."""
+    app.configure(settle_gap_seconds=0)
+    app.enqueue("before")
+    app.drain()
+    app.enqueue_many(6, tenant="sent", prefix="sent")
+    app.enqueue_many(4, tenant="unsent", prefix="unsent")
+    app.enqueue("later", send_at="2999-01-01")
+    with lost_time(app):
+        app.sql("insert into sendledger.paused_tenants values ('unsent')")
+        app.drain()
+    assert (len(app.mail), app.states()["pending"]) == (7, 10)
+    return app
+
+
+def finish(app, operator):
+    sent = len(app.mail)
+    app.drain()
+    assert len(app.mail) == sent
+    operator("resume")
+    app.drain()
+    return len(app.mail), len({mail.receipt for mail in app.mail})
+
+
+def test_search_settles_everything_despite_flicker(restored, operator):
+    restored.provider.search_flicker = 0.15
+    done = operator.json("recover")
+    assert (done["found"], done["absent"], done["unknown"]) == (6, 4, 0)
+    assert finish(restored, operator) == (11, 11)
+    assert restored.value("select count(*) from sendledger.ledger where kind = 'recovered' and author = 'olga'") == 6
+
+
+@pytest.mark.parametrize(("setting", "value"), [("search_down", True), ("search_lag", 3600)])
+def test_search_that_fails_or_shows_nothing_is_not_believed(restored, operator, setting, value):
+    setattr(restored.provider, setting, value)
+    assert "Sending stays paused" in operator.refused("recover")
+    restored.drain()
+    assert len(restored.mail) == 7
+
+
+@pytest.mark.parametrize("provider", ["Resend"], indirect=True)
+def test_idempotency_keys_cover_recent_mail_only(restored, operator):
+    restored.pass_time(21 * 3600)
+    assert operator.json("recover")["unknown"] == 10
+    restored.pass_time(-21 * 3600)
+    assert operator.json("recover")["repeatable"] == 10
+    assert finish(restored, operator) == (11, 11)
+
+
+@pytest.mark.parametrize("provider", ["Ses"], indirect=True)
+def test_operator_chooses_where_nobody_can_be_asked(restored, operator):
+    assert "10 may have been sent, and nobody can be asked" in operator("recover")
+    assert operator.json("recover", "--hold")["held_back"] == 10
+    assert finish(restored, operator) == (7, 7)
+
+    operator("retry", "--tenant", "unsent", "--may-have-arrived")
+    restored.drain()
+    assert restored.states() == {"sent": 5, "failed": 6, "scheduled": 1}
+
+
+def test_groups_and_failover_are_unknown_and_chat_is_never_repeated(restored, operator):
+    restored.enqueue("wide", recipients=["group:all", "chat:ops"])
+    with standins.Resend() as second:
+        restored.environ |= second.environ | {"SENDLEDGER_PROVIDER": "postmark,resend"}
+        done = operator.json("recover")
+    assert done == {"found": 6, "absent": 0, "repeatable": 0, "unknown": 5, "held_back": 1}
+
+
+def test_restamped_copy_sends_nothing_of_the_originals(app, operator):
+    app.enqueue("in doubt")
+    app.provider.next("error")
+    app.drain()
+    app.enqueue("later", send_at="2999-01-01")
+    app.sql("select sendledger.request_email_verification('v', 'verified:ana@example.com')")
+    assert "already stamped" in operator.refused("restamp", "--yes")
+    app.configure(env="staging")
+    assert "restamp" in operator.refused("recover")
+    assert operator.attempt("restamp", input="n\n").status != 0
+
+    assert operator.json("restamp", "--yes") == {"was": "production", "environment": "staging", "cancelled": 3}
+
+    app.run_until_finished()
+    assert (app.mail, app.states()) == ([], {"cancelled": 3})
+    assert app.sql("select state, reason from sendledger.intent_status") == [("failed", "restamped")]
+    operator.refused("retry", "--state", "cancelled")
