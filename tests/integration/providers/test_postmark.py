@@ -157,3 +157,13 @@ def test_diagnosis(stand_in, adapter, state, check, level):
 def test_dns_facts(adapter):
     facts = adapter.dns_facts(SENDER)
     assert (facts.return_path, facts.return_path_cname) == ("pm-bounces.example.com", "pm.mtasv.net")
+
+
+def test_one_pass_settles_more_doubts_than_the_search_allows_at_once(app):
+    app.provider.next("drop")
+    app.enqueue_many(30)
+    app.drain()
+    app.pass_time(61)
+    app.provider.search_rate_limit = 20
+    assert app.reconcile() == {"found": 30}
+    assert app.provider.fired["search_rate_limit"]

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from sendledger import settings
-from sendledger.errors import Unavailable, Unsendable
+from sendledger.errors import Throttled, Unavailable, Unsendable
 from sendledger.findings import Finding
 from sendledger.message import Message
 from sendledger.providers import answers, compose, diagnosis, feedback
@@ -176,6 +176,8 @@ class Postmark(SearchProvider):
         try:
             found = self._get(f"/messages/outbound?{query}", _Search)
         except CallFailed as failure:
+            if failure.response and failure.status == 429:
+                raise Throttled(failure.response.number("Retry-After") or 1) from None
             raise Unavailable("search_failed", failure.reason) from None
         # Postmark does not promise that its filters match exactly.
         return [
