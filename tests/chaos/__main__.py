@@ -1,0 +1,61 @@
+"""The command behind `make chaos`."""
+
+import os
+import signal
+from itertools import product
+
+import click
+import msgspec
+
+from sendledger.cli.common import table
+from tests.chaos import faults
+from tests.chaos.plan import Plan
+from tests.chaos.provider import STAND_INS
+from tests.chaos.run import run
+from tests.chaos.wires import find_pgbouncer
+from tests.chaos.world import SAFEGUARDS
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--provider", "providers", type=click.Choice(list(STAND_INS)), multiple=True, default=list(STAND_INS))
+@click.option("--seed", "seeds", type=int, multiple=True, default=[1], help="Sets the orders and the order of faults.")
+@click.option("--messages", type=click.IntRange(100), default=100_000, help="At least this many in each run.")
+@click.option("--lease", type=click.FloatRange(1.5, 15), default=3.0, help="Seconds. The other times follow from it.")
+@click.option("--fault", "named", multiple=True, help="Only this fault, as the report names it.")
+@click.option("--disable", type=click.Choice(SAFEGUARDS), help="Take a safeguard out. The run should then fail.")
+@click.option("--pgbouncer/--no-pgbouncer", default=True)
+@click.option("--json", "as_json", is_flag=True, help="Print one line of JSON for each run.")
+def chaos(providers, seeds, messages, lease, named, disable, pgbouncer, as_json):
+    """Count lost and duplicated mail under faults, for each provider and seed. Exits with 1 on a violation."""
+    if pgbouncer and not find_pgbouncer():
+        raise click.UsageError("PgBouncer is not installed. Install it, or pass --no-pgbouncer.")
+    plans = [Plan(name, seed, messages, lease, named, disable, pgbouncer) for name, seed in product(providers, seeds)]
+    try:
+        for plan in plans:
+            faults.lanes(plan)
+    except LookupError as error:
+        raise click.UsageError(str(error)) from None
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that everything is taken down
+    passed = True
+    for plan in plans:
+        report = run(plan)
+        click.echo(msgspec.json.encode(report) if as_json else _text(report))
+        passed &= not report.problems
+    raise SystemExit(not passed)
+
+
+def _text(report):
+    verdict = report.verdict
+    rows = [(name, len(found)) for name, found in verdict.violations.items()]
+    rows += [(f"excused duplicates: {window}", count) for window, count in verdict.excused.items()]
+    rows += [(f"failed: {reason}", count) for reason, count in verdict.failed.items()] or [("failed", 0)]
+    lines = [table([f"{report.plan.provider}, seed {report.plan.seed}, {report.seconds:g} s", ""], rows), ""]
+    for title, counts in [("Work", report.facts), ("Faults", report.fired), ("Ledger", report.ledger)]:
+        listed = "; ".join(f"{name} {count:,}" for name, count in counts.items())
+        lines.append(click.wrap_text(f"{title}: {listed}", 110, subsequent_indent="  "))
+    ending = f"FAILED: {'; '.join(report.problems)}" if report.problems else "Passed."
+    return "\n".join([*lines, *report.examples, ending, ""])
+
+
+chaos()
