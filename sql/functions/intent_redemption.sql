@@ -38,7 +38,8 @@ begin
 end $$;
 
 -- Only a success says whom the link was for, so a caller that forgets to look at `outcome` changes nobody's password.
-create or replace function sendledger.redeem(token text, purpose text, intent uuid default null)
+-- Given `intent` or `address`, a token of another intent or sent to another address is invalid.
+create or replace function sendledger.redeem(token text, purpose text, intent uuid default null, address text default null)
 returns table (outcome text, intent_id uuid, tenant text, recipient text, member text)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
@@ -50,7 +51,8 @@ begin
       'The token comes first: redeem(token, purpose).');
   end if;
   select i.* into v_intent from sendledger.intent_tokens t join sendledger.intents i on i.id = t.intent_id
-  where t.token_hash = v_hash and i.purpose = redeem.purpose and i.id = coalesce(intent, i.id);
+  where t.token_hash = v_hash and i.purpose = redeem.purpose and i.id = coalesce(intent, i.id)
+    and (address is null or t.fingerprint = sendledger.fingerprint(sendledger.salt(), left(address, 1000)));
   outcome := sendledger.spend_link(v_intent.id);
   if outcome <> 'invalid' then
     intent_id := v_intent.id;

@@ -11,7 +11,8 @@ import urllib3
 from sendledger.db.database import Database
 from sendledger.db.migrate import migrate
 from sendledger.testing import standins
-from sendledger.testing.postgres import postgres
+from sendledger.testing.postgres import chosen_binaries
+from sendledger.testing.postgres_local import LocalPostgres
 from sendledger.tokens import Secrets
 from sendledger.web import loopback, site
 from tests.harness import App
@@ -99,7 +100,11 @@ def measure(app, receipts, calls):
 
 
 def run(receipts=1_000_000, calls=520):
-    with postgres() as server, standins.Postmark() as provider, TemporaryDirectory() as folder:
+    with (
+        LocalPostgres(binaries=chosen_binaries(), fsync=True) as server,
+        standins.Postmark() as provider,
+        TemporaryDirectory() as folder,
+    ):
         url = server.create_database()
         with Database(server.owner_url(url)) as database:
             migrate(database, "production")

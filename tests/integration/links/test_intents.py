@@ -108,10 +108,11 @@ def test_a_token_is_spent_only_where_it_belongs(links):
     refused = [
         links.redeem(token, "verify_email"),
         links.redeem(token, intent=other),
+        links.redeem(token, address="bo@example.com"),
         *(links.redeem(wrong) for wrong in (token[:-1], token_hash(token), "", None, "x" * 100_000)),
     ]
     assert set(refused) == {("invalid", None, None, None, None)}
-    assert links.redeem(token, intent=reset).outcome == "success"
+    assert links.redeem(token, intent=reset, address="Ana@Example.com").outcome == "success"
 
 
 def test_links_expire_and_their_mail_with_them(app, links):
