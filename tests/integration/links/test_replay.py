@@ -1,5 +1,10 @@
 """Rendering a recorded message again."""
 
+import uuid
+
+import pytest
+
+from sendledger.errors import SendledgerError
 from sendledger.sending.replay import replay
 from tests.integration.links.support import token_in
 
@@ -50,3 +55,17 @@ def test_sensitive_fields_are_never_shown(app, links):
         found = again(app, event)
         assert (found.text.splitlines()[0], found.matches) == ("Code MASKED for", None)
         app.drain()
+
+
+def test_what_cannot_be_replayed_says_why(app, links):
+    app.template("invoice", toml='required = ["total"]')
+    erased = app.enqueue("erased", recipients=["verified:bo@example.com"])
+    links.call("erase", "verified:bo@example.com")
+    for id, message in [
+        (uuid.uuid4(), "No receipt, intent or event"),
+        (app.enqueue("two", recipients=["member:1", "member:2"]), "several messages"),
+        (app.enqueue("broken", "invoice"), "missing_variable"),
+        (erased, "has been erased"),
+    ]:
+        with pytest.raises(SendledgerError, match=message):
+            again(app, id)

@@ -138,6 +138,19 @@ def test_opt_out_covers_one_person_tenant_and_topic(app, links):
     ]
 
 
+def test_old_link_works_while_its_secret_is_listed_and_after_erasure(app, links):
+    path = link_in(links.remind()).removeprefix(links.url)
+    old = app.environ["SENDLEDGER_UNSUBSCRIBE_SECRET"]
+    app.configure(unsubscribe_secret="the-new-unsubscribe-secret")
+    assert fetch(app, path).status == 404
+
+    app.configure(unsubscribe_secret=f"the-new-unsubscribe-secret,{old}")
+    links.call("erase", "verified:ana@example.com")
+    assert app.receipt().recipient is None
+    assert fetch(app, path, "POST", ONE_CLICK.encode()).status == 200
+    assert not links.call("topics", "verified:ana@example.com")[0].subscribed
+
+
 def test_page_follows_the_locale_that_the_message_used(app, links):
     translation = app.folder / "templates" / "reminder" / "pt"
     translation.mkdir()
