@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 from pg8000.native import identifier, literal
-from scramp import ScramMechanism  # type: ignore[import-untyped]
+from scramp import ScramMechanism
 
 from sendledger.db.connection import Connection, parse
 from sendledger.db.database import Database
