@@ -10,6 +10,7 @@ Metadata:
 Parameters:
   Environment: {Type: String, AllowedValues: [development, staging, production]}
   FromAddress: {Type: String, AllowedPattern: ".+@.+", Description: "Such as Acme <mail@acme.example>"}
+  AppName: {Type: String, Default: "", Description: Shown on the pages behind links}
   RedirectTo: {Type: String, Default: "", Description: "Outside production, the inbox that gets all mail"}
   AlarmEmail: {Type: String, Default: "", Description: Gets the alarms through SNS}
 
@@ -32,6 +33,7 @@ Parameters:
   PostmarkStream: {Type: String, Default: ""}
   ResendTokenArn: {Type: String, Default: "", AllowedPattern: "(arn:.+:secret:.+-[A-Za-z0-9]{6})?"}
   SesDomain: {Type: String, Default: "", AllowedPattern: "[a-z0-9.-]*", Description: The domain of FromAddress}
+  DkimSelectors: {Type: String, Default: "", Description: For doctor to look up}
   ChatWebhooksArn: {Type: String, Default: "", AllowedPattern: "(arn:.+:secret:.+-[A-Za-z0-9]{6})?"}
 
   Directory: {Type: String, Default: sql, AllowedValues: [sql, cognito, http]}
@@ -241,7 +243,7 @@ Resources:
   ComposeAccess:
     Type: AWS::IAM::ManagedPolicy
     Properties:
-      Description: Read what goes into a message
+      Description: Read the link secrets and the directory
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -259,18 +261,23 @@ Resources:
                 - arn:${AWS::Partition}:cognito-idp:${Region}:${AWS::AccountId}:userpool/${CognitoUserPoolId}
                 - Region: !Select [0, !Split [_, !Ref CognitoUserPoolId]]
             - !Ref AWS::NoValue
+
+  AttachmentAccess:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasBuckets
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
           # The buckets a,b become the resources a, a/*, b and b/*. Without List, a missing object reads as denied.
-          - !If
-            - HasBuckets
-            - Effect: Allow
-              Action: ["s3:GetObjectVersion", "s3:ListBucket", "s3:ListBucketVersions"]
-              Resource: !Split
-                - ","
-                - !Sub
-                  - arn:*:s3:::${Buckets},arn:*:s3:::${Objects}/*
-                  - Buckets: !Join [",arn:*:s3:::", !Split [",", !Ref AttachmentBuckets]]
-                    Objects: !Join ["/*,arn:*:s3:::", !Split [",", !Ref AttachmentBuckets]]
-            - !Ref AWS::NoValue
+          - Effect: Allow
+            Action: ["s3:GetObjectVersion", "s3:ListBucket", "s3:ListBucketVersions"]
+            Resource: !Split
+              - ","
+              - !Sub
+                - arn:*:s3:::${Buckets},arn:*:s3:::${Objects}/*
+                - Buckets: !Join [",arn:*:s3:::", !Split [",", !Ref AttachmentBuckets]]
+                  Objects: !Join ["/*,arn:*:s3:::", !Split [",", !Ref AttachmentBuckets]]
 
   # ---- Secrets. Editing a GenerateSecretString makes a new value: for the link secrets, that breaks sent links.
 
@@ -376,6 +383,7 @@ Resources:
         - !Ref BasicAccess
         - !Ref ProviderAccess
         - !Ref ComposeAccess
+        - !If [HasBuckets, !Ref AttachmentAccess, !Ref AWS::NoValue]
         - !If [UsesSes, !Ref SesSendAccess, !Ref AWS::NoValue]
       Policies:
         - PolicyName: own
@@ -436,6 +444,7 @@ Resources:
         - !Ref BasicAccess
         - !Ref ProviderAccess
         - !Ref ComposeAccess
+        - !If [HasBuckets, !Ref AttachmentAccess, !Ref AWS::NoValue]
       Policies:
         - PolicyName: own
           PolicyDocument:
@@ -617,6 +626,7 @@ Resources:
       Environment:
         Variables:
           SENDLEDGER_DATABASE_LOGIN_ARN: !Ref LinksLogin
+          SENDLEDGER_APP_NAME: !Ref AppName
           SENDLEDGER_UNSUBSCRIBE_SECRET_ARN: !Ref UnsubscribeSecret
       Events:
         Unsubscribe:
@@ -842,6 +852,7 @@ Resources:
           SENDLEDGER_POSTMARK_TOKEN_ARN: !If [UsesPostmark, !Ref PostmarkTokenArn, ""]
           SENDLEDGER_RESEND_TOKEN_ARN: !If [UsesResend, !Ref ResendTokenArn, ""]
 
+  # `doctor` runs here and checks every secret that the other functions use, except their logins.
   OperatorLogin:
     Type: AWS::SecretsManager::Secret
     Properties:
@@ -856,7 +867,7 @@ Resources:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}]
-      ManagedPolicyArns: [!Ref BasicAccess, !Ref ProviderAccess]
+      ManagedPolicyArns: [!Ref BasicAccess, !Ref ProviderAccess, !Ref ComposeAccess]
       Policies:
         - PolicyName: own
           PolicyDocument:
@@ -866,8 +877,7 @@ Resources:
                 Action: secretsmanager:GetSecretValue
                 Resource:
                   - !Ref OperatorLogin
-                  - !Ref UnsubscribeSecret
-                  - !Ref CredentialSecret
+                  - !If [HasChat, !Ref ChatWebhooksArn, !Ref AWS::NoValue]
                   - !If [UsesPostmark, !Ref PostmarkWebhookSecret, !Ref AWS::NoValue]
                   - !If [UsesResend, !Ref ResendWebhookSecret, !Ref AWS::NoValue]
               - !If
@@ -904,6 +914,13 @@ Resources:
           SENDLEDGER_CREDENTIAL_SECRET_ARN: !Ref CredentialSecret
           SENDLEDGER_POSTMARK_WEBHOOK_SECRET_ARN: !If [UsesPostmark, !Ref PostmarkWebhookSecret, ""]
           SENDLEDGER_RESEND_WEBHOOK_SECRET_ARN: !If [UsesResend, !Ref ResendWebhookSecret, ""]
+          SENDLEDGER_CHAT_WEBHOOKS_ARN: !Ref ChatWebhooksArn
+          SENDLEDGER_DIRECTORY: !Ref Directory
+          SENDLEDGER_DIRECTORY_URL: !Ref DirectoryUrl
+          SENDLEDGER_DIRECTORY_TOKEN_ARN: !If [UsesHttpDirectory, !Ref DirectoryTokenArn, ""]
+          SENDLEDGER_COGNITO_USER_POOL_ID: !Ref CognitoUserPoolId
+          SENDLEDGER_ATTACHMENT_BUCKETS: !Ref AttachmentBuckets
+          SENDLEDGER_DKIM_SELECTORS: !Ref DkimSelectors
 
   # ---- Alarms. They go out through SNS, so they need neither this stack's mail nor its database.
   # The health.… counts cover the five minutes before each reconcile pass.

@@ -71,7 +71,7 @@ class Stack:
     def invoke(self, function: str, request: object, shape: type[T]) -> T:
         name, payload = f"{self.name}-{function}", msgspec.json.encode(request)
         if len(payload) > LARGEST_PAYLOAD:
-            raise SendledgerError("That is over the 6 MB that fit in one call to a stack. Send it in parts.")
+            raise SendledgerError("That is over the 6 MB that fit in one call to a stack. Send less at a time.")
         with _in_our_words(f"the function {name} in {self._session.region_name}"):
             response = self._lambda.invoke(FunctionName=name, Payload=payload)
             body = response["Payload"].read()

@@ -18,7 +18,7 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
         if command and ctx.params["stack"] is not None:
-            command = for_a_stack(command, rest)
+            command = for_a_stack(command, tuple(rest))
         return name, command, rest
 
 

@@ -17,7 +17,7 @@ from sendledger.cli import common
 from sendledger.errors import SendledgerError
 
 # These need the stack's settings or secrets, which never leave it.
-_FUNCTION_FOR = {"doctor": "operator", "replay": "operator", "drill": "drill"}
+_FUNCTION_FOR = {"drill": "drill"} | dict.fromkeys(["doctor", "replay", "recover", "restamp"], "operator")
 _LOCAL_ONLY = ("drain", "reconcile", "worker", "serve", "dev", "demo")
 
 
@@ -34,7 +34,7 @@ class Output(Struct):
     stderr: str
 
 
-def for_a_stack(command: click.Command, args: Sequence[str]) -> click.Command:
+def for_a_stack(command: click.Command, args: tuple[str, ...]) -> click.Command:
     """What stands in for `command` under --stack."""
     name = str(command.name)
     if name in _LOCAL_ONLY:
