@@ -53,11 +53,11 @@ class Fleet:
         """Starts what is due to start, and wakes what is due to wake."""
         with self._lock:
             now = time.monotonic()
-            for job in self._jobs:
+            for slot, job in enumerate(self._jobs):
                 if job.process and not job.process.is_alive():
                     job.process, job.starts_at = None, now + (0.1 if job.process.exitcode else job.pause)
                 if not job.process and now >= job.starts_at:
-                    given = (job.arguments, job.environ, self._folder, self._plan, job.wrong_clock)
+                    given = (job.arguments, job.environ, self._folder, self._plan, slot, job.wrong_clock)
                     process = _processes.Process(target=launch, args=given, daemon=True)
                     process.start()
                     job.process = process
@@ -73,6 +73,8 @@ class Fleet:
     def disarm(self):
         for armed in (self._folder / "armed").iterdir():
             armed.unlink(missing_ok=True)
+        while pid := self.tripped("*", signal.SIGSTOP):
+            self.wake_later(pid, self._plan.lease)
 
     def tripped(self, point, sign):
         """The id of the process that has tripped this wire, if one has."""
@@ -84,7 +86,9 @@ class Fleet:
     def strike(self, random, sign):
         """Signals one of the running processes, and gives its id."""
         with self._lock:
-            process = random.choice(self._jobs).process
+            # A stopped server would keep its port from the next one.
+            jobs = [job for job in self._jobs if sign == signal.SIGKILL or job.arguments[0] != "serve"]
+            process = random.choice(jobs).process
             return process.pid if process and _signal(process, sign) else None
 
     def wake_later(self, pid, seconds):

@@ -14,15 +14,16 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 from sendledger.db.outbox import Outbox
-from sendledger.sending import reconcile
+from sendledger.sending import reconcile, sender
 from sendledger.sending.route import Route
 
 _true_time = time.time
 
 
-def launch(arguments, environ, folder, plan, wrong_clock):
+def launch(arguments, environ, folder, plan, slot, wrong_clock):
     threading.Thread(target=_end_with_the_harness, daemon=True).start()
     os.environ.clear()
     os.environ.update(environ)
@@ -31,6 +32,8 @@ def launch(arguments, environ, folder, plan, wrong_clock):
     os.dup2(os.open("processes.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT), 2)
     _wire_outbox(folder, wrong_clock)
     _wire_calls(folder, plan)
+    # As on Lambda, each sender lingers in a slot of its own. In one slot they would keep relieving each other.
+    sender.send_pass = partial(sender.send_pass, slot=slot)
     if plan.disabled == "witness":
         _trust_any_miss()
     if wrong_clock:

@@ -68,12 +68,12 @@ def _repeating(work, pause):
 
 
 def _storm(world, lanes, fired, helpers):
-    """Lasts until the orders are placed and nearly sent, and each lane has been through all its faults."""
+    """Lasts until the orders are placed and each lane has been through all its faults."""
     plan, rounds = world.plan, Counter()
 
     def strike(place, lane):
         random = Random(f"{plan.seed}/{place}")
-        while True:
+        while plan.disabled or not rounds[place] or world.shop.done["committed"] < plan.messages:
             for name, fault in random.sample(lane, len(lane)):
                 # A long run has rests, so that mail also flows at full speed. A short one has no time for them.
                 rest = random.uniform(0.5, 1.5) * max(plan.messages / 50_000, 2 * bool(rounds[place]))
@@ -102,7 +102,10 @@ def _trade(world, all_struck, helpers):
     gained_at, seen = time.monotonic(), 0
     give_up_at = time.monotonic() + PATIENCE_SECONDS
 
-    while not any(helper.done() for helper in helpers) and time.monotonic() < gained_at + PATIENCE_SECONDS:
+    while time.monotonic() < gained_at + PATIENCE_SECONDS:
+        for helper in helpers:
+            if helper.done():
+                helper.result()  # raises, if the harness itself has broken
         turn_ends = time.monotonic() + _TURN_SECONDS
         if len(accepted) > seen:
             gained_at, seen = time.monotonic(), len(accepted)
@@ -113,7 +116,7 @@ def _trade(world, all_struck, helpers):
         elif all_struck() and (not plan.disabled or _has_copies(accepted) or time.monotonic() > give_up_at):
             return
         else:
-            shop.trade(8)  # a fault needs mail to strike at
+            shop.trade(12)  # a fault needs mail to strike at
         time.sleep(max(0, turn_ends - time.monotonic()))
 
 

@@ -83,7 +83,7 @@ class Shop:
     def _transact(self, act, statement, numbers, commit=True):
         """Like any app, it cannot tell whether a commit with no answer happened, and does it all again."""
         give_up_at = time.monotonic() + 120
-        while True:
+        while numbers:
             try:
                 self._connection = self._connection or psycopg.connect(self._url, sslmode="disable")
                 self._connection.execute(statement, {"numbers": numbers})

@@ -82,9 +82,9 @@ class World(ExitStack):
         port = wires.free_port()
         jobs = [
             job("worker", "worker", self.pooled, wrong_clock=True),
-            job("drain --linger 60", "sender", self.pooled, pause=2),
-            job("drain --linger 60", "sender", direct, pause=2),
-            job("drain --linger 60", "sender", direct, pause=2),
+            job("drain --linger 60", "sender", self.pooled),
+            job("drain --linger 60", "sender", direct),
+            job("drain --linger 60", "sender", direct),
             job("reconcile", "reconcile", direct, pause=0.5),
             *[job(f"serve --port {port}", "feedback", self.pooled)] * (plan.provider != "ses"),
         ]
