@@ -175,6 +175,19 @@ def test_redirected_mail_suppresses_nobody(app, intake):
     assert (app.receipt().delivery, suppressed(app)) == ("bounced", [])
 
 
+def test_a_late_bounce_for_an_erased_person_stores_no_address(app, intake):
+    ana = "verified:Ana Lima <ana@example.com>"
+    record = send(app, to=ana)
+    app.enqueue("note:2", recipients=[ana], data={"n": "Lima"}, send_at=app.value("select now() + interval '1 hour'"))
+    app.sql("select sendledger.erase('verified:ana@example.com')")
+    intake.hear(record, "bounced")
+    app.pass_time(7200)
+    app.drain()
+
+    assert (len(app.mail), suppressed(app)) == (1, ["bounced"])
+    assert "ana@" not in (dump := app.dump()) and "Lima" not in dump
+
+
 def test_a_probe_suppresses_nobody(app, intake):
     app.drain()
     app.sql("update sendledger.accounts set probe_due_at = now() where name <> 'chat'")
