@@ -235,3 +235,13 @@ def test_a_type_checker_sees_each_calls_arguments_and_result(tmp_path):
     assert 'app.py:2: note: Revealed type is "uuid.UUID"' in said
     assert 'app.py:3: note: Revealed type is "sendledger.client.results.Cancelled"' in said
     assert 'app.py:4: error: Unexpected keyword argument "tennant"' in said
+
+
+def test_erasure_stops_mail_and_forgets_the_person(app, client):
+    client.enqueue("a", "note", ANA, {"n": "Ana Lima"})
+    client.enqueue("b", "note", ["verified:bo@example.com"], tenant="acme")
+    assert client.erase(ANA[0], names=["Ana Lima"], search_other_mail=False, author="app").stopped == 1
+    assert client.erase_tenant("acme", at_most=10).stopped == 1
+    app.drain()
+    assert app.mail == []
+    assert "example.com" not in app.dump()

@@ -13,7 +13,7 @@ from sendledger.client.errors import (
     UnknownTemplate,
     WrongPurpose,
 )
-from sendledger.client.results import Cancelled, Intent, Receipt, Redemption, SupportCase, Topic
+from sendledger.client.results import Cancelled, Erased, Intent, Receipt, Redemption, SupportCase, Topic
 from sendledger.errors import SendledgerError
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "BadTime",
     "Cancelled",
     "Client",
+    "Erased",
     "Event",
     "Intent",
     "MalformedCall",

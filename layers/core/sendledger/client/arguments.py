@@ -1,7 +1,7 @@
 """Checks a call's arguments and writes them as JSON, so that what Postgres cannot store never reaches it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -46,10 +46,15 @@ def as_json(arguments: object) -> str:
     return _encode(arguments).decode()
 
 
+def decoder(shape: type[T]) -> Callable[[bytes | str], T]:
+    """Numbers keep their digits."""
+    return msgspec.json.Decoder(shape, float_hook=Decimal).decode
+
+
 def from_json(text: bytes, shape: type[T]) -> T:
-    """Numbers keep their digits. Raises BadArgument."""
+    """For JSON that someone typed or sent. Raises BadArgument."""
     try:
-        return msgspec.json.Decoder(shape, float_hook=Decimal).decode(text)
+        return decoder(shape)(text)
     except msgspec.ValidationError as error:
         raise BadArgument(_explain(error)) from None
     except msgspec.DecodeError as error:

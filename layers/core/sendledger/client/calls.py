@@ -7,7 +7,7 @@ from uuid import UUID
 
 from msgspec import Meta, Struct
 
-from sendledger.client.results import Cancelled, Intent, Purpose, Receipt, Redemption, SupportCase, Topic
+from sendledger.client.results import Cancelled, Erased, Intent, Purpose, Receipt, Redemption, SupportCase, Topic
 
 T = TypeVar("T")
 JsonObject = Mapping[str, Any]
@@ -210,18 +210,23 @@ class SetSupportRules(Call[None]):
     rules: Sequence[JsonObject]
 
 
-class Erase(Call[Any]):
+class Erase(Call[Erased]):
     """Blank what is held about a recipient and stop their mail, in one tenant or by default in all."""
 
     function = "erase"
 
     recipient: str
     tenant: str | None = None
+    names: Sequence[str] = ()
+    search_other_mail: bool = True
+    author: str | None = None
 
 
-class EraseTenant(Call[Any]):
+class EraseTenant(Call[Erased]):
     """Blank what is held about everyone in a tenant, and stop its mail."""
 
     function = "erase_tenant"
 
     tenant: str
+    at_most: Count | None = None
+    author: str | None = None

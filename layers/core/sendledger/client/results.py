@@ -17,6 +17,15 @@ class Cancelled(Struct, frozen=True):
     too_late: int
 
 
+class Erased(Struct, frozen=True):
+    """How many receipts were blanked, how many of those were stopped unsent, and how many events lost data."""
+
+    receipts: int
+    stopped: int
+    events_blanked: int
+    events_redacted: int
+
+
 class Receipt(Struct, frozen=True):
     """One message. `sent` means that the provider accepted it; `delivery` is what the provider reported afterwards."""
 

@@ -5,9 +5,7 @@ from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_origin
 from uuid import UUID
 
-import msgspec
-
-from sendledger.client.arguments import as_json, checked
+from sendledger.client.arguments import as_json, checked, decoder
 from sendledger.client.calls import Call, Event
 from sendledger.client.errors import BadArgument
 
@@ -15,17 +13,17 @@ T = TypeVar("T")
 
 # Any other argument is text.
 _TYPES = {
-    "recipients": "text[]",
     "send_at": "timestamptz",
     "local_time": "time",
     "local_date": "date",
-    **dict.fromkeys(["limit", "messages"], "integer"),
+    **dict.fromkeys(["recipients", "names"], "text[]"),
+    **dict.fromkeys(["limit", "messages", "at_most"], "integer"),
     **dict.fromkeys(["data", "attachments", "labels", "variables", "rules"], "jsonb"),
     **dict.fromkeys(["expires_in", "collapse_interval", "period"], "interval"),
     **dict.fromkeys(["id", "event_id", "intent", "after"], "uuid"),
-    **dict.fromkeys(["subscribed", "closed"], "boolean"),
+    **dict.fromkeys(["subscribed", "closed", "search_other_mail"], "boolean"),
 }
-_decode_ids = msgspec.json.Decoder(list[UUID]).decode
+_decode_ids = decoder(list[UUID])
 
 
 class Statement(NamedTuple, Generic[T]):
@@ -68,7 +66,7 @@ def _compile(kind: type[Call[Any]], names: tuple[str, ...]) -> tuple[str, Callab
         sql = f"select coalesce(r::text, 'null') from (select to_json({call}) r from {given}) answer"
     bases = (base for ancestor in kind.__mro__ for base in vars(ancestor).get("__orig_bases__", ()))
     (result,) = next(get_args(base) for base in bases if get_origin(base) is Call)
-    return sql, (lambda _: None) if result is type(None) else msgspec.json.Decoder(result).decode
+    return sql, (lambda _: None) if result is type(None) else decoder(result)
 
 
 def _call(function: str, names: Iterable[str]) -> tuple[str, str]:

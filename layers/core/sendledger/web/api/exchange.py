@@ -2,15 +2,19 @@
 
 import hmac
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
-from sendledger.client.arguments import as_json, checked, from_json
+from sendledger.client.arguments import as_json, checked, decoder, from_json
 from sendledger.db.database import Database
 from sendledger.errors import SettingsError
-from sendledger.web.api.problems import Problem
+from sendledger.web.api.problems import NotFound, Problem
 from sendledger.web.http import Request, Response
+
+T = TypeVar("T")
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 LARGEST_BODY = 3_000_000
 IDEMPOTENCY_KEY = re.compile(r"[!-~]([ -~]{0,253}[!-~])?")
@@ -27,6 +31,13 @@ class Exchange(msgspec.Struct):
     database: Database
     secrets: list[str]
     log_facts: dict[str, object]
+
+    def ask(self, shape: type[T], function: str, /, *args: object, **named: object) -> T:
+        """What the SQL function returns. A null raises not-found."""
+        answer = self.database.run(function, args, named, many=False)
+        if answer == "null":
+            raise NotFound
+        return decoder(shape)(answer)
 
     def body(self, shape: type[msgspec.Struct]) -> dict[str, Any]:
         if len(self.request.body) > LARGEST_BODY:
@@ -62,5 +73,5 @@ class Exchange(msgspec.Struct):
 
 
 def json_response(status: int, content: object, headers: dict[str, str] | None = None) -> Response:
-    body = msgspec.json.encode(content).decode()
+    body = _encode(content).decode()
     return Response(status, body, {"content-type": "application/json", **(headers or {})})

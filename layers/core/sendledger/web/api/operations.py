@@ -4,19 +4,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from msgspec import Struct, convert
+from msgspec import Struct
 
 from sendledger.client.arguments import as_json
 from sendledger.client.results import Cancelled, Intent, Purpose, Receipt, Redemption, SupportCase
 from sendledger.web.api import shapes
 from sendledger.web.api.exchange import Exchange, json_response
-from sendledger.web.api.problems import Problem
+from sendledger.web.api.problems import NotFound, Problem
 from sendledger.web.http import Response
 
 T = TypeVar("T")
 Arguments = dict[str, Any]
 
-_NOT_FOUND = ("not-found", "Nothing of this kind has this id.")
 _UNUSABLE = {
     "already_done": ("link-used", "This link was used before. Change nothing, and offer a new one."),
     "expired": ("link-expired", "Offer a new link."),
@@ -52,54 +51,49 @@ class Operation(Struct, frozen=True):
         return json_response(202 if result.is_new else 200, result.resource, {"location": f"{self.path}/{id}"})
 
 
-def _ask(exchange: Exchange, shape: type[T], function: str, *arguments: object) -> T:
-    """Raises not-found in place of a null."""
-    if (found := exchange.database.call(function, *arguments)) is None:
-        raise Problem(*_NOT_FOUND)
-    return convert(found, shape)
-
-
 def _create(purpose: Purpose | None, exchange: Exchange, body: Arguments) -> Created[Any]:
     key = exchange.idempotency_key()
     body["key"] = body.get("key") or key
     arguments = as_json({**body, "request_id": exchange.request_id})
     shape: type[Created[Any]] = Created[Intent] if purpose else Created[shapes.Event]
-    return exchange.database.ask(shape, "create_once", purpose, key, exchange.digests(body), arguments, shapes.PAGE)
+    return exchange.ask(shape, "create_once", purpose, key, exchange.digests(body), arguments, shapes.PAGE)
 
 
 def _event(exchange: Exchange, _: Arguments) -> shapes.Event:
-    return _ask(exchange, shapes.Event, "read_event", exchange.id, shapes.PAGE)
+    return exchange.ask(shapes.Event, "read_event", exchange.id, shapes.PAGE)
 
 
 def _events(exchange: Exchange, query: Arguments) -> shapes.Events:
-    return shapes.Events(exchange.database.ask(list[shapes.Event], "read_events_by_key", receipts=shapes.PAGE, **query))
+    return shapes.Events(exchange.ask(list[shapes.Event], "read_events_by_key", receipts=shapes.PAGE, **query))
 
 
 def _receipts(exchange: Exchange, query: Arguments) -> shapes.Receipts:
-    receipts = exchange.database.ask(list[Receipt], "read_receipts", exchange.id, query["after"], query["limit"])
+    receipts = exchange.ask(list[Receipt], "read_receipts", exchange.id, query["after"], query["limit"])
     if not receipts:
         _event(exchange, {})
     return shapes.Receipts(receipts)
 
 
 def _cancel(exchange: Exchange, body: Arguments) -> Cancelled:
-    return exchange.database.ask(Cancelled, "cancel", **body)
+    return exchange.ask(Cancelled, "cancel", **body)
 
 
 def _intent(purpose: Purpose, exchange: Exchange, _: Arguments) -> Intent:
-    intent = _ask(exchange, Intent, "read_intent", exchange.id)
+    intent = exchange.ask(Intent, "read_intent", exchange.id)
     if intent.purpose != purpose:
-        raise Problem(*_NOT_FOUND)
+        raise NotFound
     return intent
 
 
 def _intents(purpose: Purpose, exchange: Exchange, query: Arguments) -> shapes.Intents:
-    found = exchange.database.call("read_intent_by_key", purpose=purpose, **query)
-    return shapes.Intents([convert(found, Intent)] if found else [])
+    try:
+        return shapes.Intents([exchange.ask(Intent, "read_intent_by_key", purpose=purpose, **query)])
+    except NotFound:
+        return shapes.Intents([])
 
 
 def _redeem(purpose: Purpose, exchange: Exchange, body: Arguments) -> Redemption:
-    redemption = exchange.database.ask(Redemption, "redeem", body["token"], purpose, exchange.id)
+    redemption = exchange.ask(Redemption, "redeem", body["token"], purpose, exchange.id)
     exchange.log_facts["id"] = redemption.intent_id and str(redemption.intent_id)
     # Confirming twice is harmless. A second reset must not look like a first to a caller that checks only the status.
     if redemption or (redemption.outcome == "already_done" and purpose != "reset_password"):
@@ -108,21 +102,21 @@ def _redeem(purpose: Purpose, exchange: Exchange, body: Arguments) -> Redemption
 
 
 def _report_missing(purpose: Purpose, exchange: Exchange, _: Arguments) -> SupportCase:
-    case = exchange.database.ask(str, "report_missing_email", _intent(purpose, exchange, {}).id)
-    return _ask(exchange, SupportCase, "read_support_case", case)
+    case = exchange.ask(str, "report_missing_email", _intent(purpose, exchange, {}).id)
+    return exchange.ask(SupportCase, "read_support_case", case)
 
 
 def _case(exchange: Exchange, _: Arguments) -> SupportCase:
-    return _ask(exchange, SupportCase, "read_support_case", exchange.id)
+    return exchange.ask(SupportCase, "read_support_case", exchange.id)
 
 
 def _cases(exchange: Exchange, query: Arguments) -> shapes.SupportCases:
     filters = [query[name] for name in ("queue", "tenant", "closed", "after", "limit")]
-    return shapes.SupportCases(exchange.database.ask(list[SupportCase], "read_support_cases", *filters))
+    return shapes.SupportCases(exchange.ask(list[SupportCase], "read_support_cases", *filters))
 
 
 def _close_case(exchange: Exchange, body: Arguments) -> SupportCase:
-    exchange.database.call("close_support_case", exchange.id, body["author"])
+    exchange.ask(bool, "close_support_case", exchange.id, body["author"])
     return _case(exchange, {})
 
 

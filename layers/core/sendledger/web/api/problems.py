@@ -60,6 +60,11 @@ class Problem(Exception):
         return Response(status, msgspec.json.encode(document).decode(), {"content-type": CONTENT_TYPE, **self._headers})
 
 
+class NotFound(Problem):
+    def __init__(self) -> None:
+        super().__init__("not-found", "Nothing of this kind has this id.")
+
+
 def as_problem(error: Exception) -> Problem:
     match error:
         case Problem():
