@@ -16,16 +16,24 @@ _HEADING = """
 
 @click.command(epilog="Example: sendledger init")
 @click.option("--settings", "only_settings", is_flag=True, help="Write nothing; print the settings that .env lacks.")
+@click.option(
+    "--templates",
+    type=click.Path(path_type=Path),
+    envvar="SENDLEDGER_TEMPLATES",
+    metavar="DIR",
+    help="Where they go: templates, or mail_templates if that holds other files.",
+)
 @json_option
-def init(only_settings: bool, as_json: bool) -> None:
+def init(only_settings: bool, templates: Path | None, as_json: bool) -> None:
     """Write starter templates and a .env with new secrets, here. Never overwrites."""
     try:
-        missing = _missing_settings()
+        templates = templates or _free_folder()
+        missing = _missing_settings(templates)
         if only_settings:
             report(as_json, missing, _as_text(missing))
             return
-        written, kept = _write_templates(Path("templates"))
-        is_new = _write_new(_ENV, _as_text(missing).lstrip().encode() + b"\n", 0o600)
+        written, kept = _write_templates(templates)
+        is_new = _write_private(_ENV, _as_text(missing).lstrip() + "\n")
         (written if is_new else kept).append(str(_ENV))
         if is_new and _ignore_in_git():
             written.append(".gitignore")
@@ -39,7 +47,13 @@ def init(only_settings: bool, as_json: bool) -> None:
     report(as_json, {"written": written, "kept": kept, "lacking": lacking}, "\n".join([*lines, "Next: sendledger dev"]))
 
 
-def _missing_settings() -> dict[str, str]:
+def _free_folder() -> Path:
+    """Web frameworks keep their pages in `templates` too."""
+    usual = Path("templates")
+    return usual if any(usual.glob("*/template.toml")) or not any(usual.glob("[!.]*")) else Path("mail_templates")
+
+
+def _missing_settings(templates: Path) -> dict[str, str]:
     import secrets
 
     from dotenv import dotenv_values
@@ -50,6 +64,8 @@ def _missing_settings() -> dict[str, str]:
         "SENDLEDGER_ENV": "development",
         "SENDLEDGER_DATABASE_URL": new_database_url(),
         "SENDLEDGER_FROM": "Your App <mail@example.com>",
+        "SENDLEDGER_PUBLIC_URL": "http://127.0.0.1:8025",
+        "SENDLEDGER_TEMPLATES": str(templates),
         "SENDLEDGER_UNSUBSCRIBE_SECRET": secrets.token_hex(32),
         "SENDLEDGER_CREDENTIAL_SECRET": secrets.token_hex(32),
     }
@@ -59,7 +75,9 @@ def _missing_settings() -> dict[str, str]:
 
 def _as_text(settings: dict[str, str]) -> str:
     """Lines that a shell can source too."""
-    return _HEADING + "\n".join(f"{name}='{value}'" for name, value in settings.items()) if settings else ""
+    import shlex
+
+    return _HEADING + "\n".join(f"{name}={shlex.quote(value)}" for name, value in settings.items()) if settings else ""
 
 
 def _write_templates(target: Path) -> tuple[list[str], list[str]]:
@@ -70,7 +88,7 @@ def _write_templates(target: Path) -> tuple[list[str], list[str]]:
 
     written: list[str] = []
     kept: list[str] = []
-    target.mkdir(exist_ok=True)
+    target.mkdir(parents=True, exist_ok=True)
     for source in sorted([*(starter.TEMPLATES.parent / "examples").iterdir(), *starter.TEMPLATES.iterdir()]):
         path = target / source.name
         if os.path.lexists(path):
@@ -86,12 +104,13 @@ def _write_templates(target: Path) -> tuple[list[str], list[str]]:
     return written, kept
 
 
-def _write_new(path: Path, content: bytes, mode: int) -> bool:
+def _write_private(path: Path, content: str) -> bool:
+    """False if the file exists."""
     try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except FileExistsError:
         return False
-    with os.fdopen(descriptor, "wb") as file:
+    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
         file.write(content)
     return True
 

@@ -95,7 +95,7 @@ class Mailbox:
     def press(self, link: str) -> int:
         """Press the button on one of sendledger's own pages: confirm, verify or unsubscribe. Gives the HTTP status."""
         assert link.startswith(f"{self.url}/"), f"{link} is not sendledger's page. Open it with your app's test client."
-        form = {"List-Unsubscribe": "One-Click"}
+        form = {"List-Unsubscribe": "One-Click"} if "/unsubscribe/" in link else {"confirm": "yes"}
         with urllib3.PoolManager(retries=False, timeout=10) as http:
             return http.request("POST", link, fields=form).status
 

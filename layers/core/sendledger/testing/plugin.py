@@ -49,7 +49,12 @@ def sendledger_database_url(_sendledger_server: tuple["Server", str]) -> Iterato
 @pytest.fixture
 def sendledger_templates(pytestconfig: pytest.Config) -> Path | None:
     """The folder that `mailbox` pushes: the `sendledger_templates` ini option. Override it with None for none."""
-    return Path(pytestconfig.rootpath, pytestconfig.getini("sendledger_templates"))
+    folder = Path(pytestconfig.rootpath, pytestconfig.getini("sendledger_templates"))
+    if not any(folder.glob("*/template.toml")):
+        pytest.fail(
+            f"{folder} holds no mail templates. Name their folder in the ini option sendledger_templates.", False
+        )
+    return folder
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import msgspec
 
-from sendledger import directory, settings
+from sendledger import directory, providers, settings
 from sendledger.content import folder
 from sendledger.content.addresses import parse_mailbox
 from sendledger.db.database import Database
@@ -20,6 +20,7 @@ from sendledger.web import loopback, site
 from sendledger.web.http import Handler, Request, Response, answer
 
 _RECEIPT = "select (select to_json(r) from sendledger.receipts r where id = $1)"
+_PROVIDERS = tuple(f"{settings.PREFIX}{name.upper()}_" for name in providers.NAMES)
 _SITE_ROUTES = ("unsubscribe", "confirm", "webhooks", "v1")
 
 
@@ -35,11 +36,11 @@ class Origin(msgspec.Struct):
 class Sandbox:
     """A context manager. Its database is always stamped `development`, so it refuses any other's.
 
-    `environ` may name a real provider: the stand-in's settings replace its own.
+    `environ` may name a real provider: its settings are dropped for the stand-in's.
     """
 
     def __init__(self, environ: settings.Environ, port: int = 0) -> None:
-        self._given = environ
+        self._given = {name: value for name, value in environ.items() if not name.startswith(_PROVIDERS)}
         self._port = port
         self._inbox: list[standins.Record] = []
         self.origins: dict[str, Origin] = {}  # by receipt id
@@ -58,7 +59,6 @@ class Sandbox:
                 "SENDLEDGER_CREDENTIAL_SECRET": secrets.token_hex(32),
                 **{name: value for name, value in self._given.items() if value.strip()},
                 **self.provider.environ,
-                "SENDLEDGER_POSTMARK_STREAM": "",
                 "SENDLEDGER_ENV": "development",
                 "SENDLEDGER_PUBLIC_URL": self.url,
             }
