@@ -2,6 +2,7 @@
 
 import logging
 import re
+import threading
 from datetime import timedelta
 
 import psycopg
@@ -140,15 +141,18 @@ def test_lost_answer_leaves_one_copy_whose_link_works_meanwhile(app, links):
 
 
 def test_lease_that_ends_under_a_running_sender_repeats_the_same_link(app, links):
+    repeated = threading.Event()
+
     def outlast_the_lease(_):
         """The provider takes so long that the attempt is settled as absent and made again."""
-        app.provider.on_accept = None
-        app.pass_time(61)
+        app.provider.on_accept = lambda _: repeated.set()
+        app.sql("update sendledger.batches set lease_until = now()")
         batch = app.value("select attempted_in from sendledger.queue")
         for _ in range(2):
             now = app.value("select clock_timestamp()")
             app.database("reconcile").call("settle", batch, {}, [app.receipt().id], now, 0, 0)
         app.drain()
+        repeated.wait(10)  # Either sender may have claimed it.
 
     app.provider.on_accept = outlast_the_lease
     intent = links.reset()
