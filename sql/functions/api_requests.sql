@@ -24,7 +24,8 @@ end $$;
 -- for this one, and a call that is refused uses up no key.
 create or replace function sendledger.create_once(
   p_purpose text, p_idempotency_key text, p_digests uuid[], p_arguments jsonb, p_receipts integer
-) returns json language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+) returns json language plpgsql security definer
+set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
   v_started timestamptz := clock_timestamp();
   v_key_hash uuid := sendledger.hash(

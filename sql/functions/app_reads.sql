@@ -1,7 +1,9 @@
 -- What the app reads, through the Python client or the REST API. Times are in UTC, and a null limit is no limit.
+-- A connection keeps its plans, so none may be one that suits only the small tables it was made on.
 
 create or replace function sendledger.read_receipts(event_id uuid, after uuid default null, "limit" integer default null)
-returns json language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
+returns json language plpgsql stable security definer
+set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off as $$
 begin
   return (
     select coalesce(json_agg(r order by r.id), '[]')
@@ -12,7 +14,8 @@ begin
 end $$;
 
 create or replace function sendledger.read_event(id uuid, receipts integer) returns json
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
+language plpgsql stable security definer
+set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off as $$
 begin
   return (
     select json_build_object(
@@ -28,7 +31,8 @@ end $$;
 
 -- A key has an event for each template, and keeps those that were cancelled.
 create or replace function sendledger.read_events_by_key(key text, tenant text, template text, receipts integer) returns json
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
+language plpgsql stable security definer
+set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off as $$
 declare
   v_key_hash uuid := sendledger.hash(sendledger.salt(), key);
 begin
@@ -42,7 +46,8 @@ begin
 end $$;
 
 create or replace function sendledger.read_intent(id uuid) returns json
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
+language plpgsql stable security definer
+set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off as $$
 begin
   return (select to_json(s) from sendledger.intent_status s where s.id = read_intent.id);
 end $$;
@@ -53,7 +58,8 @@ language sql stable security definer set search_path = pg_catalog, pg_temp as $$
 $$;
 
 create or replace function sendledger.read_support_case(id uuid) returns json
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
+language plpgsql stable security definer
+set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off as $$
 begin
   return (select to_json(c) from sendledger.support_cases c where c.id = read_support_case.id);
 end $$;
