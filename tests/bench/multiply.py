@@ -8,7 +8,7 @@ _SALT = "(select sendledger.salt())"
 _RECIPIENT = "'verified:copy' || n || '@example.com'"
 _PERSON = f"sendledger.hash({_SALT}, 'copy' || n || '@example.com')"
 _BATCH = "1000000000 + n / 500"
-_LAST_MONTH = "now() - interval '30 days' + n * interval '1 second'"
+_LONG_AGO = "now() - interval '60 days' + n * interval '1 second'"
 _COLUMNS = """
 select attname from pg_attribute
 where attrelid = %s::regclass and attnum > 0 and not attisdropped and attidentity <> 'a' and attgenerated = ''
@@ -47,20 +47,20 @@ def add_history(app, count, setbacks):
     app.provider.check(1)
     message_id = "md5('provider' || n)::uuid::text"
     entry = {
-        "at": _LAST_MONTH,
+        "at": _LONG_AGO,
         "receipt_id": _RECEIPT,
         "batch_id": _BATCH,
         "kind": f"case step when 1 then 'accepted' when {setbacks + 2} then 'delivered' else 'delayed' end",
         "provider_message_id": f"case step when 1 then {message_id} end",
     }
-    batch = {"id": _BATCH, "attempted_at": _LAST_MONTH, "lease_until": _LAST_MONTH, "witness_receipt": _RECEIPT}
-    times = {"created_at": _LAST_MONTH, "send_at": _LAST_MONTH}
-    sent = {"provider_message_id": message_id, "finished_at": _LAST_MONTH, "delivery": "'delivered'"}
+    batch = {"id": _BATCH, "attempted_at": _LONG_AGO, "lease_until": _LONG_AGO, "witness_receipt": _RECEIPT}
+    times = {"created_at": _LONG_AGO, "send_at": _LONG_AGO}
+    sent = {"provider_message_id": message_id, "finished_at": _LONG_AGO, "delivery": "'delivered'"}
     _copy(app, count - 1, [
         ("entries", entry, f", generate_series(1 + 0 * n, {setbacks + 2}) step where model.kind = 'accepted'"),
         ("events", _EVENTS | times),
         ("messages", _MESSAGES | sent),
-        ("attempts", {"receipt_id": _RECEIPT, "batch_id": _BATCH, "at": _LAST_MONTH, "fingerprint": _PERSON}),
+        ("attempts", {"receipt_id": _RECEIPT, "batch_id": _BATCH, "at": _LONG_AGO, "fingerprint": _PERSON}),
         ("batches", batch, "where mod(n, 500) = 1"),
     ])  # fmt: skip
 

@@ -147,6 +147,11 @@ class BenchApp(App):
         environ = self.process_environ() | {"SENDLEDGER_DATABASE_URL": self.login_url(role)}
         return Process([sys.executable, "-m", "sendledger", *arguments], environ)
 
+    def run(self, role, *arguments):
+        """Runs the command to its end."""
+        with self.command(role, *arguments) as process:
+            process.finish()
+
     def sender(self, *arguments):
         return self.command("sender", "drain", *arguments)
 

@@ -64,6 +64,10 @@ class StandIn:
         arrivals = self.arrivals(prefix)
         return [(arrivals[f"{name}@example.com"] - at) * 1000 for name, at in queued_at.items()]
 
+    def events(self, kind):
+        """The webhook that would report this about each accepted message."""
+        return self.ask(_events, kind)
+
     def count(self):
         return self.ask(_wait_briefly, 0)
 
@@ -116,6 +120,10 @@ def _wait_briefly(provider, count):
 
 def _arrivals(provider, prefix):
     return {record.to: record.at for record in provider.accepted if record.to.startswith(prefix)}
+
+
+def _events(provider, kind):
+    return [provider.event(record, kind) for record in provider.accepted]
 
 
 def _first_accepted_at(provider):
