@@ -31,7 +31,9 @@ class Process:
     def __enter__(self):
         self._output = tempfile.TemporaryFile("w+")
         self.started_at = time.time()
-        self._process = subprocess.Popen(self._command, env=self._environ, stdout=self._output, stderr=self._output)
+        self._process = subprocess.Popen(
+            self._command, env=self._environ, stdin=subprocess.DEVNULL, stdout=self._output, stderr=self._output
+        )
         return self
 
     def __exit__(self, *_):

@@ -29,7 +29,7 @@ def erase_among_others(app, size, timed):
     """CLI: erase a person who had one message (other people's messages)."""
     add_history(app, size, setbacks=0)
     with timed():
-        app.run("operator", "erase", "copy1@example.com")
+        app.run("operator", "erase", "copy1@example.com", "--yes")
     expect("blanked", app.value(_BLANKED), 1)
 
 
