@@ -5,7 +5,10 @@ import time
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import boto3
 import msgspec
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
 
 from sendledger import settings
 from sendledger.db.logins import Login
@@ -61,8 +64,6 @@ class Secrets:
         return filled | {"SENDLEDGER_DATABASE_URL": _login(database.database_login).url(database.database_address)}
 
     def _read(self, arn: str) -> str:
-        from botocore.exceptions import BotoCoreError, ClientError
-
         try:
             return self._client.get_secret_value(SecretId=arn).get("SecretString", "")
         except ClientError as error:
@@ -73,9 +74,6 @@ class Secrets:
 
     @cached_property
     def _client(self) -> "SecretsManagerClient":
-        import boto3
-        from botocore.config import Config
-
         config = Config(connect_timeout=2, read_timeout=3, retries={"total_max_attempts": 2})
         return boto3.Session().client("secretsmanager", config=config)
 

@@ -47,7 +47,7 @@ def report(as_json: bool, facts: object, text: str) -> None:
     if as_json:
         import msgspec
 
-        click.echo(msgspec.json.format(msgspec.json.encode(facts)))
+        click.echo(msgspec.json.format(msgspec.json.encode(facts).decode()))
     else:
         click.echo("\n".join(map(printable, text.split("\n"))))
 
