@@ -18,6 +18,7 @@ from sendledger.db.database import Database
 from sendledger.sending.courier import Courier
 from sendledger.sending.reconcile import reconcile_pass
 from sendledger.sending.sender import send_pass
+from sendledger.testing.clock import skip_ahead_script
 
 DIRECTORY = """
 create table public.people (id text primary key, email text, name text, locale text, teams text[] default '{}');
@@ -26,24 +27,6 @@ returns table (id text, email text, name text, locale text) language sql stable 
 as 'select id, email, name, locale from public.people where id = any(ids)';
 create function public.sendledger_group(tenant text, name text) returns setof text language sql stable security definer
 as 'select id from public.people where $2 = any(teams)';
-"""
-
-# Moves every stored time back, which to the code is the same as the clock moving on.
-PASS_TIME = """
-do $$
-declare shift record;
-begin
-  set local session_replication_role = replica;
-  for shift in
-    select attrelid::regclass as name, string_agg(format('%1$I = %1$I - interval ''{0} s''', attname), ', ') as changes
-    from pg_attribute join pg_class c on c.oid = attrelid
-    where relnamespace = 'sendledger'::regnamespace and relkind = 'r' and atttypid = 'timestamptz'::regtype group by 1
-  loop
-    execute format('update %s set %s', shift.name, shift.changes);
-  end loop;
-  update sendledger.accounts set outage = tstzrange(lower(outage) - interval '{0} s', upper(outage) - interval '{0} s')
-  where not isempty(outage);
-end $$
 """
 
 _PASSWORD = secrets.token_hex(16)
@@ -150,7 +133,7 @@ class App:
         return reconcile_pass(self.courier("reconcile"), **options)
 
     def pass_time(self, seconds):
-        self.sql(PASS_TIME.format(seconds))
+        self.sql(skip_ahead_script(seconds))
 
     def run_until_finished(self, step=61, rounds=60, each_round=lambda: None):
         """A sender pass and a reconcile pass every `step` seconds, as the schedules would run them."""

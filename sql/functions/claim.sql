@@ -39,29 +39,39 @@ begin
   ) described);
 end $$;
 
--- Leases these locked receipts. Under a rate limit it books their slots, and `delay` is the time until the first.
+-- How long this many messages take under a rate limit. A little longer than it demands: no call leaves quite on time.
+create or replace function sendledger.slots(p_messages integer, p_rate float8) returns interval language sql immutable as $$
+  select make_interval(secs => p_messages / (p_rate * 0.94))
+$$;
+
 create or replace function sendledger.lease(
   p_batch bigint, p_ids uuid[], p_account text, p_purpose text, p_rate float8, p_lease float8, p_turns text[],
   p_now timestamptz
 ) returns json language plpgsql as $$
 declare
-  v_delay float8 := 0;
-  v_until timestamptz;
+  v_until timestamptz := p_now + make_interval(secs => p_lease);
 begin
   if p_rate is not null then
-    -- Slots are spaced a little wider than the limit, since calls never leave quite on time.
-    update sendledger.accounts
-    set next_slot_at = greatest(next_slot_at, p_now) + make_interval(secs => cardinality(p_ids) / (p_rate * 0.94))
-    where name = p_account
-    returning date_part('epoch', next_slot_at - p_now) - cardinality(p_ids) / (p_rate * 0.94) into v_delay;
+    update sendledger.accounts set next_claim_at = greatest(next_claim_at, p_now) + sendledger.slots(cardinality(p_ids), p_rate)
+    where name = p_account;
   end if;
-  v_until := p_now + make_interval(secs => p_lease + v_delay);
   insert into sendledger.batches (id, account, purpose, size, lease_until)
   values (p_batch, p_account, p_purpose, cardinality(p_ids), v_until);
   update sendledger.queue set stage = 'leased', batch_id = p_batch, due_at = v_until where id = any(p_ids);
   return json_build_object(
-    'batch', p_batch, 'account', p_account, 'delay', v_delay, 'turns', p_turns, 'receipts', sendledger.describe(p_ids));
+    'batch', p_batch, 'account', p_account, 'rate', p_rate, 'turns', p_turns, 'receipts', sendledger.describe(p_ids));
 end $$;
+
+-- Claims are paced, but batches take unequal times to prepare and would bunch. So each books its calls at the last
+-- moment too. Answers with the seconds until they may leave.
+create or replace function sendledger.book_calls(p_account text, p_messages integer, p_rate float8) returns float8
+language sql security definer set search_path = pg_catalog, pg_temp as $$
+  -- Waiting for the disk would make the calls late, and a booking is worthless after a crash.
+  select set_config('synchronous_commit', 'off', true);
+  update sendledger.accounts set next_call_at = greatest(next_call_at, clock_timestamp()) + sendledger.slots(p_messages, p_rate)
+  where name = p_account
+  returning date_part('epoch', next_call_at - sendledger.slots(p_messages, p_rate) - clock_timestamp());
+$$;
 
 create or replace function sendledger.doubts_to_replay(p_account text, p_size integer, p_before timestamptz)
 returns uuid[] language sql as $$
@@ -123,7 +133,7 @@ begin
       v_now := clock_timestamp();
     end if;
     v_free_at := greatest(
-      v_account.throttled_until, case when v_offer.rate is not null then v_account.next_slot_at - c_booking_ahead end);
+      v_account.throttled_until, case when v_offer.rate is not null then v_account.next_claim_at - c_booking_ahead end);
     if v_free_at > v_now then
       v_wait := least(v_wait, date_part('epoch', v_free_at - v_now));
       v_throttled := v_throttled or v_account.throttled_until > v_now;

@@ -131,6 +131,7 @@ declare
   v_recipients text[] := coalesce(nullif(p_recipients, '{}'), '{null}');
   v_data jsonb := coalesce(p_data, '{}');
   v_data_size integer := octet_length(v_data::text);
+  v_attachments_size integer := coalesce(octet_length(p_attachments::text), 0);
   v_template record;
   v_event sendledger.events;
   v_id uuid;
@@ -154,7 +155,7 @@ begin
         'Give the template of the earlier event with this key.');
     end if;
   end if;
-  perform sendledger.check_event(p_key, p_tenant, v_recipients, v_data, v_data_size, octet_length(p_attachments::text),
+  perform sendledger.check_event(p_key, p_tenant, v_recipients, v_data, v_data_size, v_attachments_size,
     greatest(length(p_tenant), length(p_locale), length(p_request_id), length(p_collapse_key)));
 
   v_event.id := sendledger.new_id(v_now);
@@ -174,9 +175,9 @@ begin
   v_event.data := v_data;
   v_event.attachments := nullif(p_attachments, '[]');
   v_event.holds_sensitive := v_data ?| v_template.sensitive;
-  -- A batch holds about 4 MB of content, and a message with attachments goes alone.
-  v_event.batch_cap := case when v_event.attachments is null
-    then greatest(1, least(500, 4000000 / (v_data_size + v_template.size))) else 1 end;
+  -- A batch holds about 4 MB of content. Files in S3 are of unknown size, so their message goes alone.
+  v_event.batch_cap := case when p_attachments @? '$.bucket' then 1
+    else greatest(1, least(500, 4000000 / (v_data_size + v_attachments_size + v_template.size))) end;
   v_event.locale := p_locale;
   v_event.request_id := p_request_id;
   v_event.intent_id := p_intent_id;

@@ -1,13 +1,14 @@
 -- Ids, hashes and the one spelling of an address that they are taken from.
 
--- A version 7 UUID. Ids sort by time to a quarter of a microsecond, which keeps index writes on few pages.
-create or replace function sendledger.new_id(p_at timestamptz) returns uuid language sql volatile as $$
-  select encode(
-    overlay(uuid_send(gen_random_uuid()) placing int8send(
-      ((date_part('epoch', p_at) * 1e6)::bigint / 1000 << 16) + x'7000'::bigint
-      + (date_part('epoch', p_at) * 1e6)::bigint % 1000 * 4) from 1),
-    'hex')::uuid
-$$;
+-- A version 7 UUID. Ids sort by time to the microsecond, which keeps index writes on few pages.
+create or replace function sendledger.new_id(p_at timestamptz) returns uuid language plpgsql volatile as $$
+declare
+  v_micros bigint := date_part('epoch', p_at) * 1e6::float8;
+begin
+  -- Milliseconds, the version, and the rest of the time in twelve bits.
+  return encode(
+    overlay(uuid_send(gen_random_uuid()) placing int8send((v_micros / 1000 << 16) + 28672 + v_micros % 1000 * 4) from 1), 'hex');
+end $$;
 
 create or replace function sendledger.salt() returns bytea language sql stable as $$
   select salt from sendledger.installation where only_row

@@ -17,7 +17,7 @@ create or replace function sendledger.collapsed_with(p_message sendledger.messag
 returns table (
   id uuid, event_id uuid, due_at timestamptz, template text, final_state text, finished_at timestamptz, reason text
 ) language sql stable as $$
-  select m.id, m.event_id, m.collapse_due_at, e.template, m.final_state, m.finished_at, m.reason
+  select m.id, m.event_id, m.collapse_due_at, e.template, m.final_state::text, m.finished_at, m.reason
   from sendledger.messages m, lateral (select * from sendledger.events where id = m.event_id limit 1) e
   where m.collapse_hash = p_message.collapse_hash and m.id <> p_message.id
 $$;

@@ -60,7 +60,6 @@ declare
   v_now timestamptz := clock_timestamp();
   v_count integer;
 begin
-  perform sendledger.dequeue(v_ids);
   with sent as (
     update sendledger.messages
     set final_state = 'sent', reason = null, detail = null, finished_at = v_now, account = p_account,
@@ -71,6 +70,7 @@ begin
   insert into sendledger.entries (at, receipt_id, batch_id, kind, provider_message_id)
   select v_now, id, p_batch, p_how, provider_message_id from sent;
   get diagnostics v_count = row_count;
+  perform sendledger.dequeue(v_ids);
   if v_count < cardinality(v_ids) then
     perform sendledger.note_duplicate(id, p_proofs ->> id::text)
     from sendledger.messages where id = any(v_ids) and provider_message_id <> p_proofs ->> id::text;
@@ -115,8 +115,8 @@ begin
   if v_batch.purpose = 'probe' then
     perform sendledger.finish(array[p_id], 'failed', 'probe_failed');
   elsif v_batch.purpose = 'replay' then
-    -- Only acceptance resolves a replay.
-    update sendledger.queue set batch_id = attempted_in, due_at = v_due, setbacks = least(setbacks + 1, 100) where id = p_id;
+    -- Only acceptance resolves a replay. The first sender's word no longer covers every call, so nobody holds the claim.
+    update sendledger.queue set batch_id = null, due_at = v_due, setbacks = least(setbacks + 1, 100) where id = p_id;
   elsif v_rule.next = 'sending' then
     update sendledger.queue set reason = p_outcome, detail = null where id = p_id;
   elsif v_rule.next = 'failed' or p_outcome = 'unrecognised' and exists (

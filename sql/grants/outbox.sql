@@ -5,7 +5,7 @@ grant select on sendledger.ledger to sendledger_operator, sendledger_support;
 -- Reconcile sends too, when it replays.
 grant execute on function
   sendledger.heartbeat, sendledger.tidy, sendledger.claim, sendledger.template_source, sendledger.commit_attempts,
-  sendledger.record, sendledger.read_members, sendledger.wipe_sensitive_fields
+  sendledger.record, sendledger.read_members, sendledger.wipe_sensitive_fields, sendledger.book_calls
 to sendledger_sender, sendledger_reconcile;
 grant execute on function sendledger.expand_group, sendledger.read_group to sendledger_sender;
 grant execute on function

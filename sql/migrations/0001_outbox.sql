@@ -73,6 +73,9 @@ create table sendledger.events (
 create index events_request on sendledger.events (request_id) where request_id is not null;
 create index events_sensitive on sendledger.events (least(send_at, cancelled_at)) where holds_sensitive;
 
+-- A domain, because a table's check is planned afresh by every insert.
+create domain sendledger.final_state as text check (value in ('sent', 'failed', 'suppressed', 'cancelled', 'expired'));
+
 -- One row per receipt. The spare room lets its last update stay on its page and touch no index.
 create table sendledger.messages (
   id uuid primary key,
@@ -81,7 +84,7 @@ create table sendledger.messages (
   kind text not null,
   recipient text,                             -- null once erased
   via_group boolean not null,
-  final_state text check (final_state in ('sent', 'failed', 'suppressed', 'cancelled', 'expired')),
+  final_state sendledger.final_state,
   finished_at timestamptz,
   reason text,
   detail text,
@@ -92,8 +95,7 @@ create table sendledger.messages (
   collapse_hash uuid,
   collapse_due_at timestamptz,
   follows_receipt uuid,
-  constraint messages_once unique (event_id, person),
-  constraint unsent_has_a_reason check (final_state = 'sent' or final_state is null or reason is not null)
+  constraint messages_once unique (event_id, person)
 ) with (fillfactor = 45);
 create index messages_person on sendledger.messages (person);
 create index messages_collapse on sendledger.messages (collapse_hash, collapse_due_at, event_id)
@@ -193,7 +195,8 @@ create table sendledger.accounts (
   paused_at timestamptz,
   pause_reason text,
   throttled_until timestamptz not null default '-infinity',
-  next_slot_at timestamptz not null default '-infinity',
+  next_claim_at timestamptz not null default '-infinity',  -- these two pace all senders under a rate limit
+  next_call_at timestamptz not null default '-infinity',
   failed_calls integer not null default 0,    -- in a row
   failing_since timestamptz,
   outage tstzrange not null default 'empty',  -- the latest that a probe confirmed

@@ -5,7 +5,7 @@ select m.id, m.event_id, e.tenant collate "default" as tenant, e.key, e.template
   case
     when m.final_state is not null then m.final_state
     when q.stage = 'leased' then 'sending'
-    when e.send_at > statement_timestamp() then 'scheduled'
+    when e.send_at > greatest(statement_timestamp(), e.created_at) then 'scheduled'
     else 'pending'
   end as state,
   coalesce(m.reason || coalesce(': ' || m.detail, ''), q.reason || coalesce(': ' || q.detail, '')) as reason,

@@ -72,17 +72,18 @@ class AttachmentStore:
             )
             for filename, content_type, source in checked
         ]
-        _total_within(references, None)
+        _check_total(references)
         return references
 
     @contextmanager
-    def open(self, references: Sequence[Reference], limit: int | None = None) -> Iterator[list[Attachment]]:
-        """Wait for room in memory, then read the files. `limit` is the provider's cap, in bytes after base64.
+    def open(self, references: Sequence[Reference]) -> Iterator[list[Attachment]]:
+        """Wait for room in memory, then read the files.
 
         The list is emptied when the block ends, since that is when its memory is promised to another message.
         """
         attachments: list[Attachment] = []
-        total = _total_within(references, limit)
+        # Inline files are in memory already, and bounded by the size of their batch.
+        total = sum(reference.size for reference in references if not isinstance(reference.source, bytes))
         if total > MEGABYTE:
             _return_large_blocks_to_the_system()
         with self._budget.reserve(total * _COPIES):
@@ -134,16 +135,9 @@ def _guess_type(filename: str) -> str:
     return content_type if content_type and not compression else "application/octet-stream"
 
 
-def _total_within(references: Sequence[Reference], limit: int | None) -> int:
-    total = sum(reference.size for reference in references)
-    if total > MAX_BYTES:
+def _check_total(references: Sequence[Reference]) -> None:
+    if (total := sum(reference.size for reference in references)) > MAX_BYTES:
         raise Unsendable("too_large", f"the attachments are {total:,} bytes, and the limit is {MAX_BYTES:,}")
-    encoded = sum((reference.size + 2) // 3 * 4 for reference in references)
-    if limit is not None and encoded > limit:
-        raise Unsendable(
-            "too_large", f"the attachments are {total:,} bytes, {encoded:,} in base64, and the provider takes {limit:,}"
-        )
-    return total
 
 
 @cache

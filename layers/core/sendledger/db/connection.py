@@ -11,9 +11,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pg8000.native
 from msgspec import Struct
-from pg8000.core import SYNC_MSG, Context
 
 from sendledger.db.errors import CONNECTION_LOST, DatabaseError
+from sendledger.db.wire import select_value
 from sendledger.errors import SettingsError
 from sendledger.settings import is_loopback
 
@@ -118,19 +118,8 @@ class Connection:
         self.is_broken = False
 
     def value(self, statement: str, parameters: Sequence[str | None]) -> str:
-        """The one value that the statement selects.
-
-        pg8000's own `run` takes three round trips, and a transaction pooler may change servers between them.
-        """
-        context = Context(statement, columns=[], input_funcs=[str])
         with self._talking():
-            self._wire.send_PARSE(b"\0", statement)
-            self._wire.send_BIND(b"\0", parameters)
-            self._wire.send_EXECUTE()
-            self._wire._sock.write(SYNC_MSG)
-            self._wire._sock.flush()
-            self._wire.handle_messages(context)
-        return context.rows[0][0] or "null"
+            return select_value(self._wire, statement, parameters)
 
     def run_script(self, script: str) -> None:
         with self._talking():

@@ -62,6 +62,9 @@ class DrillOutbox(Outbox):
     def expire_overdue(self) -> int:
         return 0
 
+    def apply_retention(self) -> int:
+        return 0
+
     def give_up_doubts(self, windows: dict[str, float], longest: float) -> int:
         return 0
 

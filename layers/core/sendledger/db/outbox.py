@@ -69,7 +69,7 @@ class Claim(Struct):
     batch: int = 0
     account: str = ""
     receipts: list[Receipt] = []
-    delay: float = 0  # until the batch's slot under a rate limit
+    rate: float | None = None  # the limit that it was claimed under
     turns: list[str | None] = []
     wait: float | None = None  # with no batch: until there may be one, or None if nothing is due
     throttled: bool = False
@@ -145,6 +145,9 @@ class Outbox:
             lambda: self._database.ask(set[str], "commit_attempts", batch, prepared, redirected, self._backoff)
         )
 
+    def book_calls(self, account: str, messages: int, rate: float) -> float:
+        return _insist(lambda: self._database.ask(float, "book_calls", account, messages, rate))
+
     def record(self, batch: int, accepted: dict[str, str | None], others: list[Result], failed_calls: int) -> None:
         _insist(lambda: self._database.call("record", batch, accepted, Json(others), failed_calls, self._backoff))
 
@@ -164,6 +167,9 @@ class Outbox:
         return self._database.ask(
             int, "settle", doubts.batch, found, missed, doubts.looked_at, self._gap, self._backoff
         )
+
+    def apply_retention(self) -> int:
+        return self._database.ask(int, "apply_retention")
 
     def health(self) -> dict[str, Any]:
         return self._database.ask(dict[str, Any], "health")

@@ -56,21 +56,14 @@ class Courier:
 
     def carry(self, claim: Claim, route: Route, claimed_at: float, deadline: float) -> Counter[str]:
         """Counts the batch's outcomes. Both times are on `time.monotonic`; no call outlasts `deadline` or the lease."""
-        leaves_at = time.monotonic() + claim.delay
-        last_start = (
-            min(claimed_at + claim.delay + self.config.lease_seconds, deadline) - self.config.request_timeout_seconds
-        )
+        last_start = min(claimed_at + self.config.lease_seconds, deadline) - self.config.request_timeout_seconds
         with ExitStack() as held:
             cleared: list[Message] = []
             try:
                 messages, prepared = self._prepare(claim, route.provider, held)
-                time.sleep(max(0, leaves_at - time.monotonic()))
-                approved = (
-                    self.outbox.commit_attempts(claim.batch, prepared, self.config.redirects) if prepared else set()
-                )
-                cleared = [message for message in messages if message.receipt in approved]
+                cleared = self._clear(claim, messages, prepared, last_start)
             finally:
-                route.release(route.calls_for(len(claim.receipts)) - route.calls_for(len(cleared)))
+                route.prepared(len(claim.receipts), len(cleared))
             calls = route.send(cleared, may_start=lambda: time.monotonic() <= last_start)
 
         counts = self._record(claim.batch, calls) if calls else Counter[str]()
@@ -111,6 +104,16 @@ class Courier:
                     "prepared", extra={"receipt": receipt.id, "request_id": receipt.request_id, "batch": claim.batch}
                 )
         return messages, prepared
+
+    def _clear(
+        self, claim: Claim, messages: list[Message], prepared: dict[str, Attempt | Setback], last_start: float
+    ) -> list[Message]:
+        """Commits the attempts, waits for their turn under a rate limit, and gives the messages that may go."""
+        approved = self.outbox.commit_attempts(claim.batch, prepared, self.config.redirects) if prepared else set()
+        if approved and claim.rate:
+            delay = self.outbox.book_calls(claim.account, len(approved), claim.rate)
+            time.sleep(max(0, min(delay, last_start - time.monotonic())))
+        return [message for message in messages if message.receipt in approved]
 
     def _look_up(self, receipts: list[Receipt]) -> dict[str, Member | Unavailable | None]:
         """By receipt id, with one directory call for each tenant."""

@@ -12,7 +12,7 @@ from sendledger.providers.base import Provider
 from sendledger.sending.courier import Courier
 from sendledger.sending.route import Route
 
-POLL_SECONDS = 0.04
+POLL_SECONDS = 0.06
 _SECONDS_TO_RECORD = 2
 # A pass that is not lingering sits out this much throttling in a row, and then leaves the rest to the next.
 _LONGEST_THROTTLE = 5
@@ -65,7 +65,7 @@ class Dispatcher:
         self._turns = claim.turns
         if claim.batch:
             route = self._routes[claim.account]
-            route.book(route.calls_for(len(claim.receipts)))
+            route.claimed(len(claim.receipts))
             batch = self._carriers.submit(self._courier.carry, claim, route, claimed_at, self._deadline)
             batch.add_done_callback(lambda _: self._changed.set())
             self._batches.add(batch)

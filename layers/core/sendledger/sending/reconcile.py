@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 _DOUBTS_PER_ROUND = 500
 # Events are given this many gaps to arrive before a witness counts.
 _GRACE_IN_GAPS = 10
+_RETENTION_SECONDS = 10
 # For doubts on a provider that is no longer configured, in case it comes back.
 _LONGEST_WINDOW = timedelta(days=6)
 
@@ -47,6 +48,9 @@ def reconcile_pass(courier: Courier, *, deadline: float = math.inf) -> Counter[s
                 "cannot settle", extra={"account": provider.account, "reason": error.reason, "code": error.detail}
             )
     outbox.wipe_sensitive_fields()
+    tidy_until = min(time.monotonic() + _RETENTION_SECONDS, _last_start(courier, deadline))
+    while time.monotonic() < tidy_until and outbox.apply_retention():
+        pass
     return +counts
 
 

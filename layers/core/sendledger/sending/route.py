@@ -12,6 +12,8 @@ from sendledger.sending.config import Config
 
 # Under a rate limit a batch leaves at once, so it holds only this many seconds' worth.
 _BURST_SECONDS = 0.04
+# Claiming faster than mail is rendered would only put more of it ahead of the next urgent message.
+_MOST_PREPARING = 1500
 
 
 class Route:
@@ -23,7 +25,7 @@ class Route:
         self._batch_size = min(config.batch_size, max(provider.messages_per_call, concurrency // 4))
         # A little more is claimed than can be in flight, so that no connection waits for rendering.
         self.capacity = concurrency + concurrency // 3
-        self._booked = 0
+        self._calls = self._preparing = 0
         self._lock = threading.Lock()
         self._on_room = on_room
         self._callers = ThreadPoolExecutor(concurrency, thread_name_prefix=provider.name)
@@ -31,24 +33,30 @@ class Route:
     def offer(self) -> Offer:
         rate = self._rate_limit or self.provider.rate_limit()
         size = min(self._batch_size, max(1, int(rate * _BURST_SECONDS))) if rate else self._batch_size
-        has_room = self._booked + self.calls_for(size) <= self.capacity
+        has_room = self._calls + self._calls_for(size) <= self.capacity and self._preparing + size <= _MOST_PREPARING
         return Offer(self.provider.account, self.provider.channel, size if has_room else 0, rate)
 
-    def calls_for(self, messages: int) -> int:
+    def claimed(self, messages: int) -> None:
+        with self._lock:
+            self._calls += self._calls_for(messages)
+            self._preparing += messages
+
+    def prepared(self, claimed: int, cleared: int) -> None:
+        self._free(self._calls_for(claimed) - self._calls_for(cleared), claimed)
+
+    def _calls_for(self, messages: int) -> int:
         return math.ceil(messages / self.provider.messages_per_call)
 
-    def book(self, calls: int) -> None:
+    def _free(self, calls: int, preparing: int = 0) -> None:
         with self._lock:
-            self._booked += calls
-
-    def release(self, calls: int) -> None:
-        self.book(-calls)
+            self._calls -= calls
+            self._preparing -= preparing
         self._on_room()
 
     def send(
         self, messages: Sequence[Message], may_start: Callable[[], bool]
     ) -> list[tuple[Sequence[Message], list[Answer] | None]]:
-        """Each call's messages with their answers, or with None if it was not started. Releases each call's booking."""
+        """Each call's messages with their answers, or with None if it was not started."""
         turned_away = threading.Event()
 
         def call(chunk: Sequence[Message]) -> tuple[Sequence[Message], list[Answer] | None]:
@@ -60,7 +68,7 @@ class Route:
                     turned_away.set()
                 return chunk, answers
             finally:
-                self.release(1)
+                self._free(1)
 
         size = self.provider.messages_per_call
         return list(
