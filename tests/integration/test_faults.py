@@ -217,7 +217,9 @@ def test_rate_limit_comes_from_the_provider(app, provider):
     provider.rate_limit = 50
     app.enqueue_many(20)
     app.drain()
-    booked = app.sql("select size, lease_until from sendledger.batches order by id")
-    assert max(batch.size for batch in booked) == 2
-    assert (booked[-1].lease_until - booked[0].lease_until).total_seconds() >= 18 / 50
+    assert app.value("select max(size) from sendledger.batches") == 2
+    booked = app.value(
+        "select (select max(next_call_at) from sendledger.accounts) - min(attempted_at) from sendledger.batches"
+    )
+    assert booked.total_seconds() >= 20 / 50
     assert len(app.mail) == 20

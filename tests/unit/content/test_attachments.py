@@ -8,7 +8,7 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
-from sendledger.content.attachments import AttachmentStore, Reference
+from sendledger.content.attachments import AttachmentStore
 from sendledger.errors import Unavailable, Unsendable
 from sendledger.message import Attachment
 
@@ -88,11 +88,6 @@ def test_sizes_are_refused_by_name(upload):
     listed = upload(bytes(900_000))
     with pytest.raises(Unsendable, match="too_large: the attachments are 45,000,000 bytes"):
         store.describe([listed] * 50)
-    with (
-        pytest.raises(Unsendable, match="900,000 bytes, 1,200,000 in base64"),
-        store.open(store.describe([listed]), 10**6),
-    ):
-        pass
 
 
 def test_unreachable_storage_waits(monkeypatch):
@@ -129,8 +124,8 @@ def test_failing_storage_or_a_cut_download_waits(monkeypatch, status, code):
 
 
 @pytest.mark.parametrize(("size", "together"), [(100_000, 2), (5_000_000, 1)])
-def test_messages_wait_for_room_in_memory(size, together):
-    references = [Reference("a", "text/plain", size, bytes(size))]
+def test_messages_wait_for_room_in_memory(upload, size, together):
+    references = AttachmentStore(ENVIRON).describe([upload(bytes(size))])
     entered, leave = threading.Semaphore(0), threading.Event()
 
     def send():

@@ -1,5 +1,6 @@
 """Requests and responses, and how API Gateway's payload version 2 carries them."""
 
+import binascii
 import logging
 from base64 import b64decode
 from collections.abc import Callable
@@ -34,6 +35,16 @@ class Response(Struct):
 Handler = Callable[[Request], Response]
 
 
+def plain(status: int, text: str) -> Response:
+    headers = {
+        "content-type": "text/plain",
+        "cache-control": "no-store",
+        "referrer-policy": "no-referrer",
+        "content-security-policy": "default-src 'none'",
+    }
+    return Response(status, f"{text}\n", headers)
+
+
 def answer(handler: Handler, request: Request) -> Response:
     """Never raises: an exception's text would reach the log, and it may quote the request."""
     try:
@@ -41,22 +52,28 @@ def answer(handler: Handler, request: Request) -> Response:
     except Exception as error:
         facts = {"error": type(error).__name__, "sqlstate": getattr(error, "sqlstate", None)}
         log.error("request failed", extra={"request_id": request.request_id, **facts})
-        response = Response(
-            503, "Try again in a moment.\n", {"content-type": "text/plain", "cache-control": "no-store"}
-        )
+        response = plain(503, "Try again in a moment.")
     return Response(response.status, "", response.headers) if request.method == "HEAD" else response
 
 
 def answer_event(handler: Handler, event: dict[str, Any]) -> dict[str, Any]:
+    try:
+        response = answer(handler, _request(event))
+    except binascii.Error:
+        response = plain(400, "The body cannot be decoded.")
+    return {"statusCode": response.status, "headers": response.headers, "body": response.body}
+
+
+def _request(event: dict[str, Any]) -> Request:
     context, body = event["requestContext"], event.get("body") or ""
-    request = Request(
+    return Request(
         method=context["http"]["method"],
         path=event["rawPath"],
         query=dict(parse_qsl(event.get("rawQueryString", ""), keep_blank_values=True)),
         headers={name.lower(): value for name, value in (event.get("headers") or {}).items()},
-        body=b64decode(body) if event.get("isBase64Encoded") else body.encode(errors="surrogatepass"),
+        body=b64decode(body.encode(errors="replace"))
+        if event.get("isBase64Encoded")
+        else body.encode(errors="surrogatepass"),
         request_id=context.get("requestId", ""),
         caller=context.get("authorizer", {}).get("iam", {}).get("userArn"),
     )
-    response = answer(handler, request)
-    return {"statusCode": response.status, "headers": response.headers, "body": response.body}

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from sendledger.db.database import Database
 from sendledger.settings import Environ
-from sendledger.web.http import Handler, Request, Response
+from sendledger.web.http import Handler, Request, Response, plain
 from sendledger.web.loopback import is_from_this_machine
 
 _MODULES = {"unsubscribe": "links", "confirm": "links", "webhooks": "feedback", "v1": "api"}
@@ -21,7 +21,7 @@ def build(environ: Environ, database: Database) -> Handler:
         module = _MODULES.get(request.segments[0])
         # No IAM guards the API here, so it must not be reachable through the proxy that publishes the links.
         if module is None or (module == "api" and not is_from_this_machine(request)):
-            return Response(404, "Not found.\n", {"content-type": "text/plain"})
+            return plain(404, "Not found.")
         return handler(module)(request)
 
     return route
