@@ -17,10 +17,10 @@ with wanted as (
     select n, 'order:' || n as key, 'tenant-' || n / 50 %% 3 as tenant from unnest(%(numbers)s::integer[]) n),
   placed as (insert into public.orders select * from wanted on conflict do nothing),
   joined as (
-    insert into public.people (id, email) select n, 'order-' || n || '@example.com' from wanted where n %% 10 = 0
+    insert into public.people (id, email) select n, 'order-' || n || '@example.com' from wanted where n %% 500 < 50
     on conflict do nothing)
 select count(sendledger.enqueue(key, 'note',
-  array[case when n %% 10 = 0 then 'member:' || n else 'verified:order-' || n || '@example.com' end],
+  array[case when n %% 500 < 50 then 'member:' || n else 'verified:order-' || n || '@example.com' end],
   jsonb_build_object('n', n), tenant, send_at => case when n %% 25 = 1 then now() + interval '1 second' end))
 from wanted
 """

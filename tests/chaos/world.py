@@ -1,6 +1,7 @@
 """Sets up everything that a run needs, and takes it down again."""
 
 import logging
+import re
 import sys
 import tempfile
 import time
@@ -17,11 +18,11 @@ from tests.harness import App
 
 PATIENCE_SECONDS = 90
 
-# How each safeguard is taken out of the SQL: a function, a piece of its text, and what replaces that.
+# How each safeguard is taken out of the SQL: a function, a pattern in its text, and what replaces that.
 # The launcher takes out the parts that are in Python.
 _EDITS = {
     "settling": [("tidy", "q.attempted_in is null or", "true or")],
-    "fencing": [("record", " and batch_id = p_batch", "")],
+    "fencing": [("record", "(?<=id = v_other.id) and .*? then", ") then")],
     "witness": [],
 }
 SAFEGUARDS = tuple(_EDITS)
@@ -34,8 +35,9 @@ class NeverStruck(Exception):
 def disable(app, safeguard):
     for function, old, new in _EDITS[safeguard]:
         source = app.value("select pg_get_functiondef(%s::regproc)", f"sendledger.{function}")
-        assert old in source, f"{function}() no longer holds `{old}`"
-        app.sql(source.replace(old, new))
+        edited, count = re.subn(old, new, source, flags=re.DOTALL)
+        assert count == 1, f"{function}() no longer holds `{old}` once"
+        app.sql(edited)
 
 
 class World(ExitStack):
