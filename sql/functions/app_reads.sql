@@ -68,14 +68,16 @@ create or replace function sendledger.read_support_cases(
   queue text default null, tenant text default null, closed boolean default false, after uuid default null,
   "limit" integer default null
 ) returns json language plpgsql stable security definer
-set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
+set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off
+set plan_cache_mode = force_custom_plan as $$
 #variable_conflict use_variable
 begin
   return (
-    select coalesce(json_agg(sendledger.read_support_case(page.id) order by page.id), '[]') from (
+    select coalesce(json_agg(shown order by shown.id), '[]') from (
       select c.id from sendledger.cases c
       where case when closed then c.closed_at is not null else c.closed_at is null end
         and (queue is null or c.queue = queue) and (after is null or c.id > after)
         and (tenant is null or tenant = (select i.tenant from sendledger.intents i where i.id = c.intent_id))
-      order by c.id limit "limit") page);
+      order by c.id limit "limit"
+    ) page, lateral (select * from sendledger.support_cases s where s.id = page.id limit 1) shown);
 end $$;

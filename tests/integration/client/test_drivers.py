@@ -14,12 +14,12 @@ import pg8000.native
 import psycopg
 import pytest
 import sqlalchemy
-import sqlalchemy.orm
 from django.db import transaction
 from django.db.utils import ConnectionHandler
 from django.utils.connection import ConnectionProxy
 from psycopg.rows import dict_row
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker, create_async_engine
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 import sendledger
 from sendledger import AsyncClient, Client, Event
@@ -140,9 +140,13 @@ DRIVERS = {
     "asyncpg": asyncpg_plain,
     "asyncpg pool": asyncpg_pooled,
     "sqlalchemy connection": sqlalchemy_with("psycopg", None),
-    "sqlalchemy session": sqlalchemy_with("pg8000", sqlalchemy.orm.Session),
+    "sqlalchemy session": sqlalchemy_with("pg8000", Session),
     "sqlalchemy async connection": sqlalchemy_with("asyncpg", None),
     "sqlalchemy async session": sqlalchemy_with("asyncpg", AsyncSession),
+    "sqlalchemy scoped session": sqlalchemy_with("psycopg", lambda engine: scoped_session(sessionmaker(engine))),
+    "sqlalchemy async scoped session": sqlalchemy_with(
+        "asyncpg", lambda engine: async_scoped_session(async_sessionmaker(engine), asyncio.current_task)
+    ),
     "django": django,
 }
 AWKWARD = 'O\'Neil \\ 100% :name %s $1 {} "Grüße" 你好 \\u0000'

@@ -15,8 +15,8 @@ from sendledger.web.http import Handler, Request, Response
 
 log = logging.getLogger(__name__)
 
-# Every provider's metadata takes this unchanged.
-_REQUEST_ID = re.compile(r"[A-Za-z0-9_-]{1,80}")
+# Short enough for every provider's metadata. With no @ or space, it cannot carry an address into the logs.
+_REQUEST_ID = re.compile(r"[A-Za-z0-9_.:=/+-]{1,80}")
 _ID = r"(?P<id>[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})"
 _ROUTES = [(re.compile(operation.path.replace("{id}", _ID) + "/?"), operation) for operation in OPERATIONS]
 

@@ -14,7 +14,7 @@ Json = dict[str, Any]
 _REQUEST_ID = {
     "name": "X-Request-Id",
     "in": "header",
-    "description": "Used if it is 1 to 80 letters, digits, _ and -. Otherwise the gateway's id is.",
+    "description": "Used if it is 1 to 80 letters, digits and _.:=/+- characters. Otherwise the gateway's id is.",
     "schema": {"type": "string"},
 }
 _IDEMPOTENCY_KEY = {
