@@ -74,8 +74,10 @@ declare
   v_fingerprints uuid[] := sendledger.fingerprints_of(v_recipient, tenant);
   v_receipts uuid[] := sendledger.receipts_of(v_recipient, tenant);
   v_events uuid[] := array(select distinct m.event_id from sendledger.messages m where m.id = any(v_receipts));
+  -- An address that a member only typed may be someone else's, so it is not struck out of other mail.
   v_spellings text[] := v_recipient || array(
-    select distinct m.recipient from sendledger.messages m where m.id = any(v_receipts) and m.recipient is not null);
+    select distinct m.recipient from sendledger.messages m
+    where m.id = any(v_receipts) and m.person = any(v_fingerprints) and m.recipient is not null);
   v_addresses text[];
   v_pattern text;
   v_awaited uuid[];

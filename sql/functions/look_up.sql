@@ -13,7 +13,8 @@ $$;
 -- The fingerprints of a recipient's addresses: their own, or those that a member's mail has gone to.
 create or replace function sendledger.fingerprints_of(p_recipient text, p_tenant text) returns uuid[]
 language sql stable as $$
-  select case when sendledger.recipient_kind(p_recipient) in ('verified', 'typed') then array[person] else array(
+  select case when sendledger.recipient_kind(p_recipient) in ('verified', 'typed') then array[person]
+    when sendledger.recipient_kind(p_recipient) <> 'member' then '{}' else array(
     select distinct a.fingerprint from sendledger.messages m,
       lateral (select fingerprint from sendledger.attempts where receipt_id = m.id offset 0) a
     where m.person = p.person and a.fingerprint is not null

@@ -20,7 +20,8 @@ language sql immutable as $$
     select '(?<![[:alnum:]._%+-])' || sendledger.regex_quote(address) || '(?!\.?[[:alnum:]-])'
     from unnest(p_addresses) address where address <> ''
     union
-    select '(?<![[:alnum:]])' || sendledger.regex_quote(words) || '(?![[:alnum:]@])' from (
+    -- A link whose host is spelt like a name must still work for the others.
+    select '(?<![[:alnum:]]|://[[:alnum:].-]*)' || sendledger.regex_quote(words) || '(?![[:alnum:]@])' from (
       select btrim(name) from unnest(p_names) name where name ~ '\S'
       union
       select word from unnest(p_names) name, regexp_split_to_table(name, '[\s,"()]+') word where length(word) > 2

@@ -94,7 +94,7 @@ def test_an_address_does_not_take_along_a_namesake_in_another_tenant_or_a_member
 
 def test_others_still_get_a_shared_event_without_the_erased_person_in_it(app, operator):
     app.template("shared", text="{{n}} / {{#who}}{{.}};{{/who}}")
-    data = {"n": "Limassol, by ana@example.com", "who": ["Ana Lima", "Bob", "Nita"]}
+    data = {"n": "Limassol, by ana@example.com", "who": ["Ana Lima", "Bob", "https://nita.example/Nita"]}
     file = {"filename": "Ana Lima.txt", "content": "aGk="}
     app.enqueue("for:ana@example.com", "shared", [ANA, "verified:bob@example.com"], data, attachments=[file])
 
@@ -105,7 +105,7 @@ def test_others_still_get_a_shared_event_without_the_erased_person_in_it(app, op
 
     (mail,) = app.mail
     assert (mail.to, mail.attachments[0].filename) == ("bob@example.com", "[erased].txt")
-    assert mail.text.startswith("Limassol, by [erased] / [erased];Bob;[erased];")
+    assert mail.text.startswith("Limassol, by [erased] / [erased];Bob;https://nita.example/[erased];")
     app.pass_time(60)
     app.database("reconcile").call("apply_retention")
     assert "Limassol" not in app.dump()
@@ -130,6 +130,14 @@ def test_erasing_a_member_ends_links_sent_to_an_address_they_typed(app):
     erase(app, "member:lima")
     app.drain()
     assert (app.mail, traces(app)) == ([], [])
+
+
+def test_erasing_a_member_spares_a_colleague_whose_address_they_typed(app):
+    app.sql("select sendledger.request_address_confirmation('c', 'typed:bob@example.com', member => '7')")
+    app.enqueue(recipients=["verified:bob@example.com"], data={"n": "bob@example.com"})
+    erase(app, "member:7")
+    app.drain()
+    assert [mail.subject for mail in app.mail] == ["Note bob@example.com"]
 
 
 def test_erasure_is_part_of_the_apps_transaction_and_keeps_to_its_tenant(app):

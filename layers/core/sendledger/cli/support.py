@@ -47,9 +47,9 @@ def _lines(story: "Story", explained: "Explained") -> list[str]:
 
     return [
         f"{story.template} to {addressee(story)}: {explained.outcome.upper()}",
+        f"  {explained.summary}",
         *(f"  {name:<23}  {value}" for name, value in facts(story).items()),
         *(f"  {moment(line.at)}  {line.text}" for line in explained.timeline),
-        f"  {explained.summary}",
         *(f"  > {advice}" for advice in explained.advice),
     ]
 

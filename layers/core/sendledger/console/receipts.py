@@ -7,6 +7,7 @@ from sendledger.explain.times import moment
 
 
 def row(story: Story) -> dict[str, object]:
+    outcome, reason = timeline.outcome(story), (story.reason or "").replace("_", " ")
     return {
         "id": story.id,
         "queued": moment(story.created_at),
@@ -14,9 +15,9 @@ def row(story: Story) -> dict[str, object]:
         "template": story.template,
         "key": story.key,
         "tenant": story.tenant,
-        "outcome": timeline.outcome(story),
+        "outcome": outcome,
         "tone": timeline.tone(story),
-        "reason": story.reason not in (story.state, "may_have_arrived") and (story.reason or "").replace("_", " "),
+        "reason": reason.removeprefix(outcome).strip(),
     }
 
 

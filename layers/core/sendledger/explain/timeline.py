@@ -159,18 +159,16 @@ def _summary(story: Story) -> str:
 def _timeline(story: Story) -> list[Line]:
     later = f" for {moment(story.send_at)}" if story.send_at > story.created_at else ""
     lines = [Line(story.created_at, "queued", f"Queued{later}.")]
-    explained = None
-    for step in story.steps:
-        lines.append(Line(step.at, step.kind, _words(step, repeats=step.reason == explained)))
-        explained = step.reason
-    return lines
+    # The summary already gives the reason that the receipt ended for.
+    told = story.reason if story.finished_at else None
+    return lines + [Line(step.at, step.kind, _words(step, told)) for step in story.steps]
 
 
-def _words(step: Step, repeats: bool) -> str:
+def _words(step: Step, told: str | None) -> str:
     if step.kind == "attempted":
         return f"Handed to {step.account}{', redirected' if step.redirected else ''}."
     words = [STEPS.get(step.kind) or reason_for(step.kind).meaning]
-    if step.reason and step.reason != step.kind and step.kind != "case_opened" and not repeats:
+    if step.reason and step.reason not in (step.kind, told) and step.kind != "case_opened":
         words.append(reason_for(step.reason).meaning)
     if step.code:
         words.append(f"({step.code})")
@@ -190,7 +188,7 @@ def _advice(story: Story, sending: Sending) -> list[str]:
         return advice + (silent_reconcile if story.in_doubt else silent_sender)(sending)
     if reason.retry_helps and story.retry in ("retried", "may_have_arrived"):
         flag = " --may-have-arrived" if story.retry == "may_have_arrived" else ""
-        advice.append(f"Then, to send it, run `sendledger retry {story.id}{flag}`.")
+        advice.append(f"Then run `sendledger retry {story.id}{flag}`.")
     elif reason.retry_helps and story.retry:
         advice.append(f"It cannot be retried: {NOT_RETRIED[story.retry]}.")
     return advice
