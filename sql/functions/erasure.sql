@@ -71,7 +71,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 declare
   v_salt bytea := sendledger.salt();
   v_recipient text := sendledger.one_person(recipient);
-  v_fingerprints uuid[] := sendledger.fingerprints_of(v_recipient, tenant);
+  v_fingerprints uuid[] := sendledger.known_fingerprints(v_recipient, tenant);
   v_receipts uuid[] := sendledger.receipts_of(v_recipient, tenant);
   v_events uuid[] := array(select distinct m.event_id from sendledger.messages m where m.id = any(v_receipts));
   -- An address that a member only typed may be someone else's, so it is not struck out of other mail.
@@ -172,7 +172,7 @@ begin
     'confirmations', (
       select coalesce(jsonb_agg(jsonb_build_object('tenant', c.tenant, 'confirmed_at', c.confirmed_at)), '[]')
       from sendledger.confirmed_addresses c
-      where c.fingerprint = any(array(select unnest(sendledger.fingerprints_of(v_recipient, export.tenant))))
+      where c.fingerprint = any(array(select unnest(sendledger.known_fingerprints(v_recipient, export.tenant))))
         and c.tenant = coalesce(export.tenant, c.tenant)),
     'messages', (
       select coalesce(jsonb_agg(to_jsonb(r) || jsonb_build_object(

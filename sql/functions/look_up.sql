@@ -11,35 +11,39 @@ create or replace function sendledger.as_recipient(p_text text) returns text lan
 $$;
 
 -- The fingerprints of a recipient's addresses: their own, or those that a member's mail has gone to.
-create or replace function sendledger.fingerprints_of(p_recipient text, p_tenant text) returns uuid[]
-language sql stable as $$
+-- Here and below, `p_depth` is how many of the newest receipts to judge by. Null is all of them.
+create or replace function sendledger.known_fingerprints(p_recipient text, p_tenant text, p_depth integer default null)
+returns uuid[] language sql stable as $$
   select case when sendledger.recipient_kind(p_recipient) in ('verified', 'typed') then array[person]
     when sendledger.recipient_kind(p_recipient) <> 'member' then '{}' else array(
-    select distinct a.fingerprint from sendledger.messages m,
+    select distinct a.fingerprint
+    from unnest(sendledger.newest_receipts(
+        array(select id from sendledger.messages m where m.person = p.person), p_tenant, p_depth)) m (id),
       lateral (select fingerprint from sendledger.attempts where receipt_id = m.id offset 0) a
-    where m.person = p.person and a.fingerprint is not null
-      and (p_tenant is null or p_tenant = (select tenant from sendledger.events where id = m.event_id))) end
+    where a.fingerprint is not null) end
   from sendledger.person(sendledger.salt(), p_recipient) p (person)
 $$;
 
 -- Everyone that a recipient is known to be, each with its tenant, or with null for every tenant. An address is also
 -- the members whose latest mail went to it, and a member is also the addresses that their mail has gone to.
-create or replace function sendledger.identities_of(p_recipient text, p_tenant text)
+create or replace function sendledger.identities_of(p_recipient text, p_tenant text, p_depth integer)
 returns table (person uuid, tenant text) language plpgsql stable as $$
 declare
   v_person uuid := sendledger.person(sendledger.salt(), p_recipient);
 begin
   return query select v_person, p_tenant;
   if sendledger.recipient_kind(p_recipient) = 'member' then
-    return query select unnest(sendledger.fingerprints_of(p_recipient, p_tenant)), p_tenant;
+    return query select unnest(sendledger.known_fingerprints(p_recipient, p_tenant, p_depth)), p_tenant;
     return;
   end if;
   return query
   select member.person, member.tenant collate "default" from (
-    select distinct m.person, e.tenant from sendledger.attempts a,
-      lateral (select * from sendledger.messages where id = a.receipt_id limit 1) m,
+    select distinct m.person, e.tenant
+    from unnest(sendledger.newest_receipts(
+        array(select receipt_id from sendledger.attempts where looked_up and fingerprint = v_person), p_tenant, p_depth)) a (id),
+      lateral (select * from sendledger.messages where id = a.id limit 1) m,
       lateral (select * from sendledger.events where id = m.event_id limit 1) e
-    where a.looked_up and a.fingerprint = v_person and (p_tenant is null or e.tenant = p_tenant) offset 0
+    offset 0
   ) member
   where v_person = (
     select a.fingerprint
@@ -65,7 +69,7 @@ returns uuid[] language sql stable as $$
     array(
       select unnest(sendledger.newest_receipts(
         array(select id from sendledger.messages where person = who.person), who.tenant, p_limit))
-      from sendledger.identities_of(p_recipient, p_tenant) who)
+      from sendledger.identities_of(p_recipient, p_tenant, 50 * p_limit) who)
     || array(
       select receipt_id from sendledger.attempts
       where looked_up and fingerprint = p.person
@@ -139,15 +143,16 @@ language sql stable as $$
 $$;
 
 -- What stops mail to this person, whatever the message.
-create or replace function sendledger.standing(p_recipient text, p_tenant text) returns json language sql stable as $$
+create or replace function sendledger.standing(p_recipient text, p_tenant text, p_depth integer default null) returns json
+language sql stable as $$
   select json_build_object(
     'suppressions', (
       select coalesce(json_agg(s), '[]') from (
         select reason, created_at, lifted_at from sendledger.suppressions
-        where fingerprint = any(array(select unnest(sendledger.fingerprints_of(p_recipient, p_tenant))))) s),
+        where fingerprint = any(array(select unnest(sendledger.known_fingerprints(p_recipient, p_tenant, p_depth))))) s),
     'opt_outs', (
       select coalesce(json_agg(o order by o.tenant, o.topic), '[]') from (
-        select distinct o.tenant, o.topic, o.created_at from sendledger.identities_of(p_recipient, p_tenant) who,
+        select distinct o.tenant, o.topic, o.created_at from sendledger.identities_of(p_recipient, p_tenant, p_depth) who,
           lateral (select * from sendledger.opt_outs where person = who.person offset 0) o
         where o.tenant = coalesce(who.tenant, o.tenant)) o))
 $$;
@@ -162,7 +167,7 @@ begin
   return json_build_object(
     'receipts', sendledger.stories(v_ids[:p_limit], true),
     'more', cardinality(v_ids) > p_limit,
-    'standing', case when v_recipient is not null then sendledger.standing(v_recipient, p_tenant) else '{}' end,
+    'standing', case when v_recipient is not null then sendledger.standing(v_recipient, p_tenant, 500) else '{}' end,
     'sending', sendledger.sending_status());
 end $$;
 

@@ -1,5 +1,6 @@
 """Times `why`, `status` and the console's pages with a million receipts stored, and `sendledger --help`."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -12,8 +13,11 @@ from os import environ
 from pathlib import Path
 from unittest.mock import patch
 
+import click
+import msgspec
 import urllib3
 
+import sendledger
 from sendledger import console
 from sendledger.cli import main
 from sendledger.db.database import Database
@@ -25,16 +29,19 @@ from tests.bench.report import Table
 from tests.harness import App
 
 # One event and one receipt every two seconds until now, to 50,000 people, half of them members. One in twenty is
-# scheduled and one in a hundred failed; the newest 2% are a backlog.
+# scheduled and one in a hundred failed; the newest 2% are a backlog. One person, user0, gets one in fifty.
 HISTORY = """
 create temporary table made as
 select n, at, sendledger.new_id(at) as event_id, sendledger.new_id(at) as id, recipient,
   sendledger.person(salt, recipient) as person, sendledger.fingerprint(salt, address) as fingerprint,
   sendledger.hash(salt, 'invoice:' || n) as key_hash, address, 'tenant' || n % 50 as tenant,
-  case when n % 20 = 3 then 'waiting' when n > {0} * 0.98 then 'ready' when n % 100 = 9 then 'failed' else 'sent' end as fate
+  case when n % 20 = 3 then 'waiting' when n > {0} * 0.98 then 'ready'
+    when n % 100 = 9 then 'failed' else 'sent' end as fate
 from sendledger.installation, generate_series(1, {0}) n,
-  lateral (select now() - ({0} - n) * interval '2 seconds' as at, 'user' || n % 50000 || '@example.com' as address) given,
-  lateral (select case when n % 2 = 0 then 'member:' || n % 50000 else 'verified:' || address end as recipient) named;
+  lateral (select now() - ({0} - n) * interval '2 seconds' as at,
+    case when n % 50 = 0 then 0 else n % 50000 end as who) nth,
+  lateral (select 'user' || who || '@example.com' as address) given,
+  lateral (select case when n % 2 = 0 then 'member:' || who else 'verified:' || address end as recipient) named;
 
 insert into sendledger.events (id, key, key_hash, request_id, tenant, template, version_id, priority, batch_cap,
   holds_sensitive, recipients_hash, created_at, send_at, expires_at, data)
@@ -55,7 +62,8 @@ from made where fate in ('waiting', 'ready');
 insert into sendledger.attempts (receipt_id, batch_id, at, fingerprint, content_hash, looked_up, redirected, account)
 select id, n / 100, at, fingerprint, id, n % 2 = 0, false, 'postmark/outbound' from made where fate = 'sent';
 insert into sendledger.entries (at, receipt_id, kind, provider_message_id)
-select at, id, case when fate = 'sent' then 'accepted' else fate end, 'message-' || n from made where fate in ('sent', 'failed');
+select at, id, case when fate = 'sent' then 'accepted' else fate end, 'message-' || n
+from made where fate in ('sent', 'failed');
 drop table made
 """
 
@@ -90,12 +98,23 @@ def measure(app):
         table.rows.append({"What": name, "Median, ms": median, "Slowest, ms": slowest, **held})
 
     with patch.dict(environ, SENDLEDGER_DATABASE_URL=app.login_url("support")):
-        for query in ("user71@example.com", "user72@example.com", "member:72", "invoice:5", "request-5", "message-5"):
+        for query in (
+            "user71@example.com",
+            "user72@example.com",
+            "member:72",
+            "invoice:5",
+            "request-5",
+            "message-5",
+            "member:0",
+            "user0@example.com",
+        ):
             row(f"why {query}", partial(command, "why", query), 200)
         row("status", partial(command, "status"), 200)
     with serving(console.build(app.database("support"))) as url:
         for path in ("/", "/?period=month", "/mail", "/search?q=user72@example.com", "/cases"):
             row(f"console {path}", partial(fetch, url + path), 200)
+    for package in (sendledger, click, msgspec):  # as pip does when it installs
+        compileall.compile_dir(package.__path__[0], quiet=1)
     started = partial(subprocess.run, check=True, capture_output=True)
     row("sendledger --help", partial(started, [Path(sys.executable).with_name("sendledger"), "--help"]), 150)
 
