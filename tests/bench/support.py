@@ -53,7 +53,8 @@ insert into sendledger.messages (id, event_id, person, kind, recipient, via_grou
   account, provider_message_id)
 select id, event_id, person, sendledger.recipient_kind(recipient), recipient, false,
   case when fate in ('sent', 'failed') then fate end, case when fate in ('sent', 'failed') then at end,
-  case when fate = 'failed' then 'bad_address' end, 'postmark/outbound', case when fate = 'sent' then 'message-' || n end
+  case when fate = 'failed' then 'bad_address' end, 'postmark/outbound',
+  case when fate = 'sent' then 'message-' || n end
 from made;
 insert into sendledger.queue (id, due_at, expires_at, priority, batch_cap, stage, channel, tenant)
 select id, case when fate = 'waiting' then at + interval '60 days' else at end, at + interval '63 days', 1, 500, fate,
