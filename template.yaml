@@ -1088,7 +1088,7 @@ Resources:
       Dimensions: [{Name: stack, Value: !Ref AWS::StackName}]
       Statistic: Maximum
       Period: 60
-      EvaluationPeriods: 10
+      EvaluationPeriods: 8
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       TreatMissingData: notBreaching

@@ -7,7 +7,7 @@ from sendledger.db.logins import ROLES
 
 APP_AND_STAFF = "receipts intent_status support_cases topics find_intent"
 APP_AND_OPERATOR = "set_topic set_budget set_support_rules close_support_case erase erase_tenant export"
-SENDING = "heartbeat tidy claim template_source commit_attempts record read_members wipe_sensitive_fields"
+SENDING = "heartbeat tidy claim template_source commit_attempts record read_members wipe_sensitive_fields book_calls"
 LOOKING = """
     ledger health look_up receipts_by_id recent_receipts list_cases status outcomes_over_time horizons list_suppressions
 """

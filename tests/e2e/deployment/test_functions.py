@@ -38,7 +38,7 @@ QUICK = {
 
 @pytest.fixture(scope="module")
 def build(sam, tmp_path_factory):
-    """The layer holds a native wheel, so on an x86 machine it is built for x86."""
+    """The layer holds native wheels, so on an x86 machine it is built for x86."""
     folder, text = tmp_path_factory.mktemp("build"), (ROOT / "template.yaml").read_text()
     (folder / "template.yaml").write_text(text.replace("arm64", "x86_64") if platform.machine() == "x86_64" else text)
     sam("build", "--template", folder / "template.yaml", "--base-dir", ROOT, "--build-dir", folder / "built")
@@ -291,7 +291,7 @@ def test_doctor_runs_in_the_stack_with_its_secrets_and_a_local_file(stack, tmp_p
     for check in ("schema", "environment", "grants", "settings", "secrets", "postmark token"):
         assert levels[check] == {"ok"}, done.stdout
     assert "works on this machine only" in done.stdout  # which it says once the links function has answered
-    assert "List-Unsubscribe" in done.stdout
+    assert "has no unsubscribe headers" in done.stdout
     with pytest.raises(FunctionError, match="did not come with it"):
         stack.invoke(
             "operator", {"kind": "command", "caller": "me", "name": "doctor", "args": ["--eml", "app.py"], "files": {}}
