@@ -32,6 +32,13 @@ as 'select id from public.people where $2 = any(teams)';
 _PASSWORD = secrets.token_hex(16)
 
 
+def schema(server, url):
+    dump = subprocess.run(
+        [server.bin("pg_dump"), "-s", "-n", "sendledger", url], capture_output=True, text=True, check=True
+    )
+    return [line for line in dump.stdout.splitlines() if not line.startswith("\\")]
+
+
 class App:
     """Settings are the defaults, in production. Tests move the clock with `pass_time` rather than wait."""
 

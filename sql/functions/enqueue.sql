@@ -49,7 +49,7 @@ create or replace function sendledger.due_time(
 begin
   if p_send_at is not null and num_nonnulls(p_local_time, p_time_zone, p_local_date) > 0 then
     perform sendledger.refuse('SL003', 'send_at cannot be combined with a local time', 'Give one or the other.');
-  elsif not isfinite(p_send_at) or not isfinite(p_local_date) then
+  elsif coalesce(p_send_at, p_local_date) not between '1000-01-01' and '9000-01-01' then
     perform sendledger.refuse('SL003', format('"%s" is not a time to send at', concat(p_send_at, p_local_date)),
       'Give a real date.');
   elsif p_send_at is not null then

@@ -8,6 +8,7 @@ import pytest
 from sendledger.db import migrate
 from sendledger.db.database import Database
 from sendledger.db.errors import DatabaseError
+from tests.harness import schema
 
 
 @pytest.fixture
@@ -15,13 +16,6 @@ def empty_url(server):
     url = server.create_database()
     yield server.owner_url(url)
     server.drop_database(url)
-
-
-def schema(server, url):
-    dump = subprocess.run(
-        [server.bin("pg_dump"), "-s", "-n", "sendledger", url], capture_output=True, text=True, check=True
-    )
-    return [line for line in dump.stdout.splitlines() if not line.startswith("\\")]
 
 
 def test_migrate_is_safe_to_race_and_to_repeat(server, database_url, empty_url):
