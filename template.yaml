@@ -805,10 +805,10 @@ Resources:
     Properties:
       FunctionName: !Ref FeedbackFunction
       EventSourceArn: !GetAtt SesEvents.Arn
-      BatchSize: 100
-      MaximumBatchingWindowInSeconds: 1
+      # No batching window: events waiting in one look stuck to reconcile, which then judges no send absent.
+      BatchSize: 10
       FunctionResponseTypes: [ReportBatchItemFailures]
-      ScalingConfig: {MaximumConcurrency: 2}
+      ScalingConfig: {MaximumConcurrency: 5}
 
   # ---- Invoked by hand, or by `sendledger --stack`
 
