@@ -20,7 +20,7 @@ from tests.chaos.world import SAFEGUARDS
 @click.option("--provider", "providers", type=click.Choice(list(STAND_INS)), multiple=True, default=list(STAND_INS))
 @click.option("--seed", "seeds", type=int, multiple=True, default=[1], help="Sets the orders and the order of faults.")
 @click.option("--messages", type=click.IntRange(100), default=100_000, help="At least this many in each run.")
-@click.option("--lease", type=click.FloatRange(1.5, 15), default=3.0, help="Seconds. The other times follow from it.")
+@click.option("--lease", type=click.FloatRange(1.5, 15), help="Seconds: 3, or 6 in a long run. Other times follow.")
 @click.option("--fault", "named", multiple=True, help="Only this fault, as the report names it.")
 @click.option("--disable", type=click.Choice(SAFEGUARDS), help="Take a safeguard out. The run should then fail.")
 @click.option("--pgbouncer/--no-pgbouncer", default=True)
@@ -29,6 +29,8 @@ def chaos(providers, seeds, messages, lease, named, disable, pgbouncer, as_json)
     """Count lost and duplicated mail under faults, for each provider and seed. Exits with 1 on a violation."""
     if pgbouncer and not find_pgbouncer():
         raise click.UsageError("PgBouncer is not installed. Install it, or pass --no-pgbouncer.")
+    # A long run keeps the processor busy, and calls would time out for that alone.
+    lease = lease or (3.0 if messages <= 10_000 else 6.0)
     plans = [Plan(name, seed, messages, lease, named, disable, pgbouncer) for name, seed in product(providers, seeds)]
     try:
         for plan in plans:

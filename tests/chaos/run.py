@@ -109,14 +109,15 @@ def _trade(world, all_struck, helpers):
         turn_ends = time.monotonic() + _TURN_SECONDS
         if len(accepted) > seen:
             gained_at, seen = time.monotonic(), len(accepted)
+        last = accepted[-1].to if accepted else ""
         if (wanted := plan.messages - shop.done["committed"]) > 0:
             if shop.done["committed"] - shop.done["cancelled"] - seen < _MOST_AHEAD:
-                shop.trade(min(per_turn, wanted))
+                shop.trade(min(per_turn, wanted), last)
         # With a safeguard out, the faults go on until they have found the hole.
         elif all_struck() and (not plan.disabled or _has_copies(accepted) or time.monotonic() > give_up_at):
             return
         else:
-            shop.trade(12)  # a fault needs mail to strike at
+            shop.trade(12, last)  # a fault needs mail to strike at
         time.sleep(max(0, turn_ends - time.monotonic()))
 
 

@@ -1,5 +1,6 @@
 """The app. It writes its own rows in the same transactions as its mail, and those rows are what the judge believes."""
 
+import re
 import time
 from collections import Counter
 from random import Random
@@ -42,6 +43,10 @@ def address(number):
     return f"order-{number}@example.com"
 
 
+def _number(to):
+    return int(found[1]) if (found := re.match(r"order-(\d+)@", to)) else 0
+
+
 class Shop:
     def __init__(self, url, seed):
         self.done = Counter()
@@ -52,7 +57,7 @@ class Shop:
         self._to_cancel = []
         self._to_repeat = []
 
-    def trade(self, count):
+    def trade(self, count, last_accepted):
         """Commits `count` orders, with a share of rollbacks, repeats and cancellations around them."""
         random = self._random
         if random.random() < 0.5:
@@ -60,10 +65,11 @@ class Shop:
         numbers = self._numbers(count)
         self._transact("committed", _PLACE, numbers)
         some = random.sample(numbers, min(count, 4 + count // 25))
-        # Some are cancelled at once, racing their claim, and some later, racing their answer or its settling.
+        # Some are cancelled at once, racing their claim, and some as the senders reach them.
         self._to_cancel += some[3::6]
-        random.shuffle(self._to_cancel)
-        cancelled = some[0::6] + [self._to_cancel.pop() for _ in range(len(self._to_cancel) // 10)]
+        reached = [number for number in self._to_cancel if number <= _number(last_accepted) + count // 2]
+        self._to_cancel = [number for number in self._to_cancel if number not in reached]
+        cancelled = some[0::6] + reached
         self._transact("cancelled", _CANCEL, cancelled)
         self._transact(None, _REORDER, cancelled[::2])
         if random.random() < 0.2:
