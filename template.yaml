@@ -502,6 +502,7 @@ Resources:
 
   ReconcileSchedule:
     Type: AWS::Scheduler::Schedule
+    Condition: HasSender1  # It replays mail, so it stops with the senders.
     Properties:
       ScheduleExpression: rate(1 minute)
       FlexibleTimeWindow: {Mode: "OFF"}

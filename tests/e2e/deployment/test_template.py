@@ -186,7 +186,7 @@ def test_each_sender_has_a_schedule_and_a_slot(plan, senders, linger):
     stack = plan(Senders=senders, Linger=linger)
     targets = [schedule["Target"] for schedule in stack.of_type("AWS::Scheduler::Schedule").values()]
     ticks = [json.loads(target["Input"]) for target in targets if target["Arn"] == "<SenderFunction.Arn>"]
-    assert sorted(tick["slot"] for tick in ticks) == list(range(senders)) and len(targets) == senders + 1
+    assert sorted(tick["slot"] for tick in ticks) == list(range(senders)) and len(targets) == senders + bool(senders)
     assert all(("linger" in tick) == (linger == "true") for tick in ticks)
 
 
