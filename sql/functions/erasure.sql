@@ -71,8 +71,9 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set enab
 declare
   v_salt bytea := sendledger.salt();
   v_recipient text := sendledger.one_person(recipient);
-  v_fingerprints uuid[] := sendledger.known_fingerprints(v_recipient, tenant);
-  v_receipts uuid[] := sendledger.receipts_of(v_recipient, tenant);
+  v_aliases sendledger.alias[] := sendledger.aliases_of(v_recipient, tenant);
+  v_fingerprints uuid[] := sendledger.addresses_of(v_aliases);
+  v_receipts uuid[] := sendledger.receipts_of(v_aliases);
   v_events uuid[] := array(select distinct m.event_id from sendledger.messages m where m.id = any(v_receipts));
   -- An address that a member only typed may be someone else's, so it is not struck out of other mail.
   v_spellings text[] := v_recipient || array(
@@ -162,18 +163,18 @@ create or replace function sendledger.export(recipient text, tenant text default
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
   v_recipient text := sendledger.one_person(recipient);
-  v_receipts uuid[] := sendledger.receipts_of(v_recipient, tenant);
+  v_aliases sendledger.alias[] := sendledger.aliases_of(v_recipient, tenant);
+  v_receipts uuid[] := sendledger.receipts_of(v_aliases);
 begin
   insert into sendledger.entries (kind, author, facts)
   values ('person_exported', coalesce(author, session_user),
     jsonb_build_object('person', sendledger.person(sendledger.salt(), v_recipient), 'receipts', cardinality(v_receipts)));
-  return (sendledger.standing(v_recipient, tenant)::jsonb || jsonb_build_object(
+  return (sendledger.standing(v_aliases)::jsonb || jsonb_build_object(
     'recipient', v_recipient,
     'confirmations', (
       select coalesce(jsonb_agg(jsonb_build_object('tenant', c.tenant, 'confirmed_at', c.confirmed_at)), '[]')
       from sendledger.confirmed_addresses c
-      where c.fingerprint = any(array(select unnest(sendledger.known_fingerprints(v_recipient, export.tenant))))
-        and c.tenant = coalesce(export.tenant, c.tenant)),
+      where c.fingerprint = any(sendledger.addresses_of(v_aliases)) and c.tenant = coalesce(export.tenant, c.tenant)),
     'messages', (
       select coalesce(jsonb_agg(to_jsonb(r) || jsonb_build_object(
         'locale', e.locale,

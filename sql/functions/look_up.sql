@@ -10,49 +10,6 @@ create or replace function sendledger.as_recipient(p_text text) returns text lan
   from btrim(p_text, E' \t\r\n') typed
 $$;
 
--- The fingerprints of a recipient's addresses: their own, or those that a member's mail has gone to.
--- Here and below, `p_depth` is how many of the newest receipts to judge by. Null is all of them.
-create or replace function sendledger.known_fingerprints(p_recipient text, p_tenant text, p_depth integer default null)
-returns uuid[] language sql stable as $$
-  select case when sendledger.recipient_kind(p_recipient) in ('verified', 'typed') then array[person]
-    when sendledger.recipient_kind(p_recipient) <> 'member' then '{}' else array(
-    select distinct a.fingerprint
-    from unnest(sendledger.newest_receipts(
-        array(select id from sendledger.messages m where m.person = p.person), p_tenant, p_depth)) m (id),
-      lateral (select fingerprint from sendledger.attempts where receipt_id = m.id offset 0) a
-    where a.fingerprint is not null) end
-  from sendledger.person(sendledger.salt(), p_recipient) p (person)
-$$;
-
--- Everyone that a recipient is known to be, each with its tenant, or with null for every tenant. An address is also
--- the members whose latest mail went to it, and a member is also the addresses that their mail has gone to.
-create or replace function sendledger.identities_of(p_recipient text, p_tenant text, p_depth integer)
-returns table (person uuid, tenant text) language plpgsql stable as $$
-declare
-  v_person uuid := sendledger.person(sendledger.salt(), p_recipient);
-begin
-  return query select v_person, p_tenant;
-  if sendledger.recipient_kind(p_recipient) = 'member' then
-    return query select unnest(sendledger.known_fingerprints(p_recipient, p_tenant, p_depth)), p_tenant;
-    return;
-  end if;
-  return query
-  select member.person, member.tenant collate "default" from (
-    select distinct m.person, e.tenant
-    from unnest(sendledger.newest_receipts(
-        array(select receipt_id from sendledger.attempts where looked_up and fingerprint = v_person), p_tenant, p_depth)) a (id),
-      lateral (select * from sendledger.messages where id = a.id limit 1) m,
-      lateral (select * from sendledger.events where id = m.event_id limit 1) e
-    offset 0
-  ) member
-  where v_person = (
-    select a.fingerprint
-    from (select id, event_id from sendledger.messages m where m.person = member.person order by m.id desc offset 0) m,
-      lateral (select fingerprint from sendledger.attempts where receipt_id = m.id order by batch_id desc limit 1) a
-    where member.tenant = (select e.tenant from sendledger.events e where e.id = m.event_id)
-    order by m.id desc limit 1);
-end $$;
-
 -- Those of these receipts that belong to a tenant, newest first. Null is every tenant, or no limit.
 create or replace function sendledger.newest_receipts(p_ids uuid[], p_tenant text, p_limit integer) returns uuid[]
 language sql stable as $$
@@ -63,20 +20,53 @@ language sql stable as $$
     order by given.id desc limit p_limit)
 $$;
 
-create or replace function sendledger.receipts_of(p_recipient text, p_tenant text, p_limit integer default null)
-returns uuid[] language sql stable as $$
-  select sendledger.newest_receipts(
-    array(
-      select unnest(sendledger.newest_receipts(
-        array(select id from sendledger.messages where person = who.person), who.tenant, p_limit))
-      from sendledger.identities_of(p_recipient, p_tenant, 50 * p_limit) who)
-    || array(
-      select receipt_id from sendledger.attempts
-      where looked_up and fingerprint = p.person
-      -- Links that a member asked to have sent to an address they typed.
-      union all select receipt_id from sendledger.intents where member_person = p.person),
-    p_tenant, p_limit)
-  from sendledger.person(sendledger.salt(), p_recipient) p (person)
+create or replace function sendledger.alias_of(p_person uuid, p_is_address boolean, p_tenant text, p_depth integer)
+returns sendledger.alias language sql stable as $$
+  select p_person, p_is_address, p_tenant,
+    sendledger.newest_receipts(array(select id from sendledger.messages where person = p_person), p_tenant, p_depth)
+$$;
+
+-- Everyone that a recipient is known to be. A member is also the addresses that their mail has gone to, and an address
+-- is also the members whose latest mail went to it. Each is judged by their newest `p_depth` receipts, or by all.
+create or replace function sendledger.aliases_of(p_recipient text, p_tenant text, p_depth integer default null)
+returns sendledger.alias[] language plpgsql stable as $$
+declare
+  v_kind text := sendledger.recipient_kind(p_recipient);
+  v_self sendledger.alias;
+  v_others sendledger.alias[];
+  v_looked_up uuid[];
+begin
+  if p_recipient is null then return '{}'; end if;
+  v_self := sendledger.alias_of(sendledger.person(sendledger.salt(), p_recipient), v_kind in ('verified', 'typed'), p_tenant, p_depth);
+  if v_kind = 'member' then
+    v_others := array(
+      select sendledger.alias_of(fingerprint, true, p_tenant, p_depth)
+      from (select distinct fingerprint from sendledger.attempts where receipt_id = any(v_self.receipts)) mailed
+      where fingerprint is not null);
+    -- Links that they asked to have sent to an address they typed.
+    v_self.receipts := v_self.receipts || sendledger.newest_receipts(
+      array(select receipt_id from sendledger.intents where member_person = v_self.person), p_tenant, p_depth);
+  elsif v_self.is_address then
+    v_looked_up := sendledger.newest_receipts(
+      array(select receipt_id from sendledger.attempts where looked_up and fingerprint = v_self.person), p_tenant, p_depth);
+    v_self.receipts := v_self.receipts || v_looked_up;
+    v_others := array(
+      select member from (
+        select distinct m.person, (select tenant collate "default" from sendledger.events where id = m.event_id) as tenant
+        from sendledger.messages m where m.id = any(v_looked_up)
+      ) mailed, sendledger.alias_of(mailed.person, false, mailed.tenant, p_depth) member
+      where v_self.person = (
+        select fingerprint from sendledger.attempts where receipt_id = any(member.receipts) order by at desc limit 1));
+  end if;
+  return v_self || v_others;
+end $$;
+
+create or replace function sendledger.receipts_of(p_aliases sendledger.alias[]) returns uuid[] language sql immutable as $$
+  select array(select distinct unnest(receipts) from unnest(p_aliases))
+$$;
+
+create or replace function sendledger.addresses_of(p_aliases sendledger.alias[]) returns uuid[] language sql immutable as $$
+  select array(select person from unnest(p_aliases) where is_address)
 $$;
 
 create or replace function sendledger.as_id(p_text text) returns uuid language sql immutable as $$
@@ -84,11 +74,11 @@ create or replace function sendledger.as_id(p_text text) returns uuid language s
 $$;
 
 -- The receipts that a recipient, key, request id, provider's message id or any id of ours leads to, newest first.
-create or replace function sendledger.find_receipts(p_query text, p_tenant text, p_limit integer) returns uuid[]
-language plpgsql stable as $$
+create or replace function sendledger.find_receipts(
+  p_query text, p_tenant text, p_limit integer, out ids uuid[], out aliases sendledger.alias[]
+) language plpgsql stable as $$
 declare
   v_query text := btrim(p_query, E' \t\r\n');
-  v_recipient text := sendledger.as_recipient(p_query);
   v_id uuid := sendledger.as_id(v_query);
   v_keys uuid[] := array[sendledger.hash(sendledger.salt(), p_query), sendledger.hash(sendledger.salt(), v_query)];
   v_ids uuid[];
@@ -109,10 +99,8 @@ begin
     union all select id from sendledger.messages where id = v_id
     union all select receipt_id from sendledger.support_cases where id = v_id
     union all select receipt_id from sendledger.entries where provider_message_id in (v_query, v_id::text));
-  if v_recipient is not null then
-    v_ids := v_ids || sendledger.receipts_of(v_recipient, p_tenant, p_limit);
-  end if;
-  return sendledger.newest_receipts(v_ids, p_tenant, p_limit);
+  aliases := sendledger.aliases_of(sendledger.as_recipient(p_query), p_tenant, p_limit + 500);
+  ids := sendledger.newest_receipts(v_ids || sendledger.receipts_of(aliases), p_tenant, p_limit);
 end $$;
 
 -- These receipts, in this order, each with its part of the ledger if `p_with_steps`.
@@ -143,16 +131,15 @@ language sql stable as $$
 $$;
 
 -- What stops mail to this person, whatever the message.
-create or replace function sendledger.standing(p_recipient text, p_tenant text, p_depth integer default null) returns json
-language sql stable as $$
+create or replace function sendledger.standing(p_aliases sendledger.alias[]) returns json language sql stable as $$
   select json_build_object(
     'suppressions', (
       select coalesce(json_agg(s), '[]') from (
         select reason, created_at, lifted_at from sendledger.suppressions
-        where fingerprint = any(array(select unnest(sendledger.known_fingerprints(p_recipient, p_tenant, p_depth))))) s),
+        where fingerprint = any(sendledger.addresses_of(p_aliases))) s),
     'opt_outs', (
       select coalesce(json_agg(o order by o.tenant, o.topic), '[]') from (
-        select distinct o.tenant, o.topic, o.created_at from sendledger.identities_of(p_recipient, p_tenant, p_depth) who,
+        select distinct o.tenant, o.topic, o.created_at from unnest(p_aliases) who,
           lateral (select * from sendledger.opt_outs where person = who.person offset 0) o
         where o.tenant = coalesce(who.tenant, o.tenant)) o))
 $$;
@@ -161,13 +148,12 @@ create or replace function sendledger.look_up(p_query text, p_tenant text defaul
 returns json language plpgsql stable security definer set search_path = pg_catalog, pg_temp
 set enable_seqscan = off set jit = off as $$
 declare
-  v_ids uuid[] := sendledger.find_receipts(p_query, p_tenant, p_limit + 1);
-  v_recipient text := sendledger.as_recipient(p_query);
+  v_found record := sendledger.find_receipts(p_query, p_tenant, p_limit + 1);
 begin
   return json_build_object(
-    'receipts', sendledger.stories(v_ids[:p_limit], true),
-    'more', cardinality(v_ids) > p_limit,
-    'standing', case when v_recipient is not null then sendledger.standing(v_recipient, p_tenant, 500) else '{}' end,
+    'receipts', sendledger.stories(v_found.ids[:p_limit], true),
+    'more', cardinality(v_found.ids) > p_limit,
+    'standing', sendledger.standing(v_found.aliases),
     'sending', sendledger.sending_status());
 end $$;
 

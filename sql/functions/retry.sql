@@ -64,7 +64,7 @@ begin
   if concat(query, tenant, template, state, reason, since) !~ '\S' then
     perform sendledger.refuse('SL040', 'retry needs a filter', 'Name the mail, or give --reason, --state, --template, --tenant or --since.');
   end if;
-  if query is not null then v_among := sendledger.find_receipts(query, tenant, null); end if;
+  if query is not null then v_among := (sendledger.find_receipts(query, tenant, null)).ids; end if;
   v_ids := array(
     select m.id from sendledger.messages m, lateral (select * from sendledger.events where id = m.event_id limit 1) e
     where (v_among is null or m.id = any(v_among)) and (after is null or m.id > after)

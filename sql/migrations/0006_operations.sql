@@ -16,3 +16,6 @@ create table sendledger.spared_events (
   primary key (event_id, step)
 );
 create index spared_events_due on sendledger.spared_events (step, look_at);
+
+-- One address or member that a recipient is known to be, with their receipts. A null tenant is every tenant.
+create type sendledger.alias as (person uuid, is_address boolean, tenant text, receipts uuid[]);
