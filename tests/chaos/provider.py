@@ -10,6 +10,7 @@ from sendledger.testing import standins
 from sendledger.web.feedback import take_queued
 
 _EVENTS_AT_ONCE = 500
+_USUAL_LAG = 0.4  # so that most events come after the answer is recorded, and some before
 
 
 class WatchedPostmark(standins.Postmark):
@@ -61,8 +62,8 @@ class Events:
     def deliver(self):
         now = time.time()
         for record in self._stand_in.accepted[self._seen :]:
-            if record.at > now - self.lag:
-                self.withheld += self.lag > 0
+            if record.at > now - _USUAL_LAG - self.lag:
+                self.withheld += record.at <= now - _USUAL_LAG
                 break
             self._seen += 1
             roll = self._random.random()
