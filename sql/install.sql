@@ -2,6 +2,7 @@
 do $install$
 declare
   v_stamp text;
+  v_function regprocedure;
 begin
 if current_setting('server_version_num')::integer < 150000 or current_setting('server_encoding') <> 'UTF8' then
   raise exception 'sendledger needs Postgres 15 or newer and a UTF8 database' using errcode = 'SL011';
@@ -11,6 +12,7 @@ perform pg_advisory_xact_lock(hashtext('sendledger.migrate'));
 set local lock_timeout = '3s';
 set local check_function_bodies = off;
 set local client_min_messages = warning;
+set local standard_conforming_strings = on;
 if to_regnamespace('sendledger') is null then
   create schema sendledger;
 end if;
@@ -30,6 +32,11 @@ if exists (select from sendledger.migrations where name > '{latest}') then
 end if;
 
 {definitions}
+
+-- A function's body is parsed in its caller's session, where a backslash may otherwise mean something else.
+for v_function in select oid from pg_proc where pronamespace = 'sendledger'::regnamespace and prosecdef loop
+  execute format('alter function %s set standard_conforming_strings = on', v_function);
+end loop;
 
 perform sendledger.push_templates($starter${starter_templates}$starter$, 'migrate');
 end $install$;

@@ -56,6 +56,8 @@ declare
   v_other record;
   v_reason text;
 begin
+  -- A call whose attempt is lost in a crash would be made again with nothing settled.
+  if current_setting('synchronous_commit') = 'off' then perform set_config('synchronous_commit', 'on', true); end if;
   select * into v_batch from sendledger.batches where id = p_batch for no key update;
   v_now := clock_timestamp();
   if v_batch.attempted_at is not null then

@@ -27,8 +27,8 @@ begin
   too_late := 0;
   for v_event in
     select e.id from sendledger.events e
-    where e.key_hash = v_key_hash and e.tenant = cancel.tenant and e.key_freed_at = 'infinity'
-      and (cancel.template is null or e.template = cancel.template)
+    where e.key_hash = v_key_hash and e.tenant = cancel.tenant collate "C" and e.key_freed_at = 'infinity'
+      and (cancel.template is null or e.template = cancel.template collate "C")
     order by e.id for update
   loop
     -- A group that was being expanded meanwhile has added receipts, so look again until none is new.

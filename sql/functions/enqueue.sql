@@ -127,6 +127,8 @@ create or replace function sendledger.add_event(
   p_intent_id uuid default null, p_purpose text default null
 ) returns uuid language plpgsql as $$
 declare
+  -- Anything longer means "never", and could overflow a timestamp in the middle of a claim.
+  c_longest constant interval := '100 years';
   v_now timestamptz := clock_timestamp();
   v_recipients text[] := coalesce(nullif(p_recipients, '{}'), '{null}');
   v_data jsonb := coalesce(p_data, '{}');
@@ -149,6 +151,8 @@ begin
   elsif p_expires_in <= '0' or p_collapse_interval <= '0' then
     perform sendledger.refuse('SL003', format('"%s" is not a positive interval', least(p_expires_in, p_collapse_interval)),
       'For example: expires_in => ''30 minutes''.');
+  elsif p_attachments @? 'strict $.**{33}' then
+    perform sendledger.refuse('SL004', 'attachments is nested more than 32 deep', 'Pass a list of files.');
   elsif p_follows is not null then
     if p_follows = p_template or not exists (select from sendledger.templates where name = p_follows) then
       perform sendledger.refuse('SL001', format('follows names "%s", which is not another template', left(p_follows, 200)),
@@ -170,7 +174,7 @@ begin
   v_event.priority := v_template.priority;
   v_event.created_at := v_now;
   v_event.send_at := coalesce(p_send_at, v_now);
-  v_event.expires_at := v_event.send_at + coalesce(p_expires_in, v_template.expires_in, '72 hours');
+  v_event.expires_at := v_event.send_at + least(coalesce(p_expires_in, v_template.expires_in, '72 hours'), c_longest);
   v_event.recipients_hash := hash_array_extended(v_recipients, hashtextextended(encode(v_template.salt, 'hex'), 0));
   v_event.data := v_data;
   v_event.attachments := nullif(p_attachments, '[]');
@@ -184,7 +188,7 @@ begin
   v_event.follows := p_follows;
   if p_collapse_key is not null then
     v_event.collapse_hash := sendledger.hash(v_template.salt, jsonb_build_array(p_tenant, p_collapse_key)::text);
-    v_event.collapse_interval := coalesce(p_collapse_interval, v_template.collapse_interval, '5 minutes');
+    v_event.collapse_interval := least(coalesce(p_collapse_interval, v_template.collapse_interval, '5 minutes'), c_longest);
   end if;
 
   loop
@@ -205,8 +209,9 @@ create or replace function sendledger.enqueue(
   attachments jsonb default null
 ) returns uuid language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  return sendledger.add_event(key, template, recipients, data, tenant, locale, request_id, expires_in,
+  -- An argument from a column brings that column's collation, which would reach every comparison from here on.
+  return sendledger.add_event(key collate "default", template, recipients, data, tenant, locale, request_id, expires_in,
     case when num_nonnulls(send_at, local_time, time_zone, local_date) > 0
-      then sendledger.due_time(send_at, local_time, time_zone, local_date, clock_timestamp()) end,
+      then sendledger.due_time(send_at, local_time, time_zone collate "default", local_date, clock_timestamp()) end,
     follows, collapse_key, collapse_interval, attachments);
 end $$;

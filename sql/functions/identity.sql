@@ -64,8 +64,9 @@ declare
   v_domain text := substring(v_address from '@([^@]{1,255})$');
 begin
   if v_domain is null then return v_address; end if;
+  -- Collation "C" first, because a Turkish database would lower I to a dotless one.
   return left(v_address, -length(v_domain)) || (
-    select string_agg(sendledger.punycode(lower(label collate "default")), '.' order by place)
+    select string_agg(sendledger.punycode(lower(lower(label collate "C") collate "default")), '.' order by place)
     from string_to_table(replace(v_domain, U&'\3002', '.'), '.') with ordinality as l (label, place));
 end $$;
 

@@ -68,11 +68,13 @@ begin
     or octet_length(variables::text) > 8192 then
     perform sendledger.refuse('SL004', 'the brand is too large',
       'The limits are 200 characters for tenant and from_name, 1000 for reply_to and 8192 bytes for variables.');
-  elsif sendledger.bare_address(reply_to) !~ '^[!-?A-~]+@[a-z0-9-]+(\.[a-z0-9-]+)+$' then
+  elsif variables @? 'strict $.**{33}' then
+    perform sendledger.refuse('SL004', 'variables is nested more than 32 deep', 'Pass only what templates use.');
+  elsif sendledger.bare_address(reply_to collate "default") !~ '^[!-?A-~]+@[a-z0-9-]+(\.[a-z0-9-]+)+$' then
     perform sendledger.refuse('SL002', 'reply_to is not an email address', 'Give one address, with or without a name.');
   end if;
   insert into sendledger.brands (tenant, from_name, reply_to, variables)
-  select tenant, from_name, reply_to, variables
+  select tenant collate "C", from_name collate "C", reply_to collate "C", variables
   except (select b.tenant, b.from_name, b.reply_to, b.variables from sendledger.brands b
-    where b.tenant = set_brand.tenant order by b.id desc limit 1);
+    where b.tenant = set_brand.tenant collate "C" order by b.id desc limit 1);
 end $$;

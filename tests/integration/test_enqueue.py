@@ -236,3 +236,26 @@ def test_sql_spells_a_domain_as_the_idna_library_does(app):
         assert app.value("select sendledger.bare_address(%s)", f"Ana <a@{label}.example>") == f"a@{ascii_form}"
 
     check()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "enqueue('k', 'note', array['member:1'], attachments => %s::jsonb)",
+        "set_brand('', variables => jsonb_build_object('a', %s::jsonb))",
+    ],
+)
+def test_nesting_that_no_sender_could_read_is_refused(app, call):
+    with pytest.raises(psycopg.Error, match="32 deep"):
+        app.sql(f"select sendledger.{call}", "[" * 3000 + "]" * 3000)
+
+
+def test_endless_intervals_do_not_block_the_queue(app):
+    for key in "ab":
+        app.sql(
+            "select sendledger.enqueue(%s, 'note', array['verified:ana@example.com'], collapse_key => 'c',"
+            " collapse_interval => '1000000 years', expires_in => '10000 years')",
+            key,
+        )
+        app.drain()
+    assert [receipt.reason for receipt in app.receipts()] == [None, "flap_control"]

@@ -1,5 +1,7 @@
 """Migrating, and what the commands say about bad settings."""
 
+import re
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -78,6 +80,7 @@ def test_database_trouble_gets_one_line(app, empty_url):
     for url, names in [
         (f"postgresql://u:hunter2@127.0.0.1:{closed_port}/x", "Cannot reach the database"),
         (empty_url.replace("@", "hunter2@"), "refused the user or password"),
+        (re.sub(r":[^:/]*@", "@", empty_url), "refused the user or password"),
         (empty_url + "_x", "does not exist"),
         (empty_url, "Run: sendledger migrate"),
         (app.login_url("support"), "not allowed"),
@@ -86,3 +89,17 @@ def test_database_trouble_gets_one_line(app, empty_url):
         done = app.cli("drain", check=False)
         assert (done.returncode, done.stderr.count("\n")) == (1, 1)
         assert names in done.stderr and "hunter2" not in done.stderr
+
+
+def test_settings_file_that_is_not_utf8_gets_one_line(app):
+    (app.folder / ".env").write_text("SENDLEDGER_ENV=production", encoding="utf-16")
+    assert "Save it as UTF-8" in app.cli("drain", check=False).stderr
+
+
+def test_url_of_something_that_is_not_postgres_gets_one_line():
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        url = f"postgresql://u:hunter2@127.0.0.1:{listener.getsockname()[1]}/x"
+        asked = pool.submit(Database(url).call, "health")
+        with listener.accept()[0] as client:
+            client.sendall(b"H\0\0\0\4")
+            assert "Cannot reach the database" in str(asked.exception())

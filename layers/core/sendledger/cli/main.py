@@ -33,7 +33,11 @@ def sendledger(stack: str | None) -> None:
     if stack is None and Path(".env").is_file():
         from dotenv import dotenv_values
 
-        for name, value in dotenv_values(".env", encoding="utf-8-sig").items():
+        try:
+            values = dotenv_values(".env", encoding="utf-8-sig")
+        except (OSError, UnicodeError):
+            raise SendledgerError("Cannot read .env. Save it as UTF-8, and let this user read it.") from None
+        for name, value in values.items():
             if name.startswith("SENDLEDGER_") and value is not None:
                 os.environ.setdefault(name, value)
 

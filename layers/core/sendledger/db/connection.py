@@ -3,6 +3,7 @@
 import selectors
 import socket
 import ssl
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -21,6 +22,9 @@ CONNECT_TIMEOUT = 5
 # RDS signs with private roots, which no system store holds.
 RDS_CA_FILE = Path(__file__).with_name("rds-ca.pem")
 _UNREACHABLE = "08001"
+# Our functions rely on each statement seeing what was committed before it. This lasts for one transaction, so it
+# holds through a pooler and leaves nothing behind there.
+_READ_COMMITTED = "set transaction_isolation = 'read committed'"
 _SSL_MODES = ("disable", "prefer", "require", "verify-ca", "verify-full")
 
 
@@ -95,12 +99,13 @@ class Connection:
         try:
             self._wire = pg8000.native.Connection(
                 address.user,
-                password=address.password,
+                password=address.password or "",
                 database=address.database,
                 host=address.host,
                 sock=_open_socket(address),
                 ssl_context=tls,
                 application_name="sendledger",
+                startup_params={"client_encoding": "UTF8"},
             )
         except pg8000.native.DatabaseError as error:
             raise DatabaseError.from_fields(error.args[0]) from None
@@ -110,20 +115,25 @@ class Connection:
                 "Use the host name that it was issued for, and set SENDLEDGER_DATABASE_CA (for RDS: make rds-ca)."
             )
             raise DatabaseError("08P02", message) from None
-        except (OSError, UnicodeError, pg8000.native.InterfaceError) as error:
+        except (OSError, UnicodeError, KeyError, struct.error, pg8000.native.InterfaceError) as error:
             cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
+            if isinstance(error, KeyError | struct.error):
+                cause = "what answers there is not Postgres"
             message = f"Cannot reach the database at {address!r} ({cause}). Check SENDLEDGER_DATABASE_URL."
             raise DatabaseError(_UNREACHABLE, message) from None
         self._wire._usock.settimeout(timeout)
         self.is_broken = False
+        self._first: str | None = None
+        if self.value("select current_setting('default_transaction_isolation')", ()) != "read committed":
+            self._first = _READ_COMMITTED
 
     def value(self, statement: str, parameters: Sequence[str | None]) -> str:
         with self._talking():
-            return select_value(self._wire, statement, parameters)
+            return select_value(self._wire, statement, parameters, self._first)
 
     def run_script(self, script: str) -> None:
         with self._talking():
-            self._wire.run(script)
+            self._wire.run(f"{self._first}; {script}" if self._first else script)
 
     def was_hung_up_on(self) -> bool:
         """An idle connection has something to read only if the server has said goodbye."""

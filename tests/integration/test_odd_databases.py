@@ -1,0 +1,85 @@
+"""Databases and sessions whose settings are not Postgres's defaults."""
+
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+import pytest
+
+from sendledger.db.database import Database
+from sendledger.db.migrate import migrate
+from tests.harness import App
+
+
+@pytest.fixture
+def app_where(server, database_url, provider, tmp_path):
+    """An app whose database gives every session these settings."""
+
+    def build(**settings):
+        app = App(server, database_url, provider, tmp_path)
+        connection = app.connect(autocommit=True)
+        for name, value in settings.items():
+            connection.execute(f"alter database {connection.info.dbname} set {name} = '{value}'")
+        return app
+
+    return build
+
+
+def test_senders_compete_in_a_serializable_database(app_where):
+    with app_where(default_transaction_isolation="serializable") as app:
+        app.configure(batch_size=5)
+        app.enqueue_many(200)
+        couriers = [app.courier() for _ in range(2)]
+        app.courier = couriers.pop
+        with ThreadPoolExecutor(2) as pool:
+            counts = list(pool.map(lambda _: app.drain(), range(2)))
+        assert sum(count["accepted"] for count in counts) == len(app.mail) == 200
+
+
+def test_migrations_race_in_a_repeatable_read_database(app, server):
+    url = server.create_database()
+    app.sql(f"alter database {urlsplit(url).path[1:]} set default_transaction_isolation = 'repeatable read'")
+    with Database(server.owner_url(url)) as database, ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: migrate(database, "production"), range(2)))
+        assert database.call("health")["unsettled"] == 0
+    server.drop_database(url)
+
+
+def test_other_text_and_date_settings_change_nothing(app_where):
+    with app_where(client_encoding="LATIN1", datestyle="SQL, DMY", timezone="Asia/Kathmandu") as app:
+        app.sql("set client_encoding = 'UTF8'; set datestyle = 'ISO'")
+        app.provider.next("drop")
+        app.enqueue(data={"n": "你好"})
+        app.run_until_finished()
+        assert [mail.subject for mail in app.mail] == ["Note 你好"]
+
+
+def test_app_with_old_style_strings_reaches_the_same_people(app):
+    old_style = app.connect("app", autocommit=True)
+    old_style.execute("set standard_conforming_strings = off")
+    app.enqueue(recipients=["verified:Sam <sam@bücher.example>", "verified:sam@xn--bcher-kva.example"], on=old_style)
+    assert len(app.receipts()) == 1
+
+
+def test_arguments_from_a_column_with_its_own_collation(app):
+    if not app.value("select count(*) from pg_collation where collprovider = 'i'"):
+        pytest.skip("this Postgres was built without ICU")
+    app.sql("create collation any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    app.sql("create table users as select 'ana@example.com' collate any_case as email, 'a' collate any_case as tenant")
+    app.sql("select sendledger.set_brand(tenant, reply_to => email) from users")
+    for key in "ab":
+        app.sql(
+            "select sendledger.enqueue(%s, 'note', array['verified:' || email], tenant => tenant,"
+            " local_time => '09:00', time_zone => 'UTC' collate any_case) from users",
+            key,
+        )
+    assert app.value("select (sendledger.cancel('a', tenant, 'note')).stopped from users") == 1
+    assert app.states() == {"cancelled": 1, "scheduled": 1}
+
+
+def test_attempt_is_on_disk_before_the_call_even_where_commits_are_lazy(app):
+    app.enqueue()
+    batch = app.database("sender").call("claim", "production", '[{"account": "a", "channel": "email", "size": 1}]', 60)
+    lazy = app.connect("sender")
+    lazy.execute("set synchronous_commit = off")
+    lazy.execute("select sendledger.commit_attempts(%s, '{}', false, 1)", [batch["batch"]])
+    assert lazy.execute("show synchronous_commit").fetchone()[0] == "on"
