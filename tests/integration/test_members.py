@@ -71,3 +71,37 @@ def test_scheduled_group_is_expanded_when_due_and_can_be_cancelled(app):
     app.pass_time(3601)
     app.drain()
     assert [(r.recipient, r.state) for r in app.receipts()] == [("member:1", "sent"), ("group:oncall", "cancelled")]
+
+
+def members_function(app, returns, body):
+    app.sql("drop function sendledger_members")
+    app.sql(
+        f"create function sendledger_members(tenant text, ids text[]) returns table ({returns})"
+        f" language sql security definer as '{body}'"
+    )
+
+
+def test_directory_columns_need_not_be_text(app):
+    app.member(1, "ana@example.com")
+    members_function(app, "id bigint, email varchar, name int, locale int", "select 1, email, 7, 1033 from people")
+    app.enqueue(recipients=["member:1"])
+    assert app.drain() == {"accepted": 1}
+
+
+def test_id_that_the_directory_chokes_on_waits_alone(app):
+    for n in range(9):
+        app.member(n, f"m{n}@example.com")
+    members_function(
+        app, "id text, email text, name text, locale text",
+        "select id, email, name, locale from people where id::int = any(ids::int[])",
+    )  # fmt: skip
+    app.enqueue(recipients=[f"member:{n}" for n in [*range(9), "undefined"]])
+    assert app.drain() == {"accepted": 9, "unavailable": 1}
+
+
+def test_locked_directory_does_not_hold_up_other_mail(app):
+    app.member(1, "ana@example.com")
+    app.enqueue(recipients=["member:1", "verified:bo@example.com"])
+    app.sql(f"alter database {app.connection.info.dbname} set idle_in_transaction_session_timeout = '8s'")
+    app.connect().execute("lock table people")
+    assert app.drain() == {"accepted": 1, "unavailable": 1}

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
 from sendledger import directory, providers, settings
@@ -24,6 +24,8 @@ from sendledger.sending.route import Route
 log = logging.getLogger(__name__)
 
 _FAILED_CALL = (Outcome.NOT_TAKEN, Outcome.UNANSWERED, Outcome.UNRECOGNISED)
+# A directory function that casts ids raises this for one malformed id. The others are then asked for without it.
+_BAD_VALUE = "SQLSTATE 22"
 
 
 class Courier:
@@ -125,11 +127,8 @@ class Courier:
         answers: dict[str, Member | Unavailable | None] = {}
         for (tenant, to_verify), wanted in calls.items():
             read = self._directory.members_to_verify if to_verify else self._directory.members
-            try:
-                found = read(tenant, list({receipt.name for receipt in wanted}))
-                answers |= {receipt.id: found.get(receipt.name) for receipt in wanted}
-            except Unavailable as error:
-                answers |= {receipt.id: error for receipt in wanted}
+            found = _read_members(read, tenant, list({receipt.name for receipt in wanted}))
+            answers |= {receipt.id: found.get(receipt.name) for receipt in wanted}
         return answers
 
     def _record(self, batch: int, calls: list[tuple[Sequence[Message], list[Answer] | None]]) -> Counter[str]:
@@ -150,3 +149,15 @@ class Courier:
                     )
         self.outbox.record(batch, accepted, others, failed_calls)
         return Counter(result.outcome for result in others) + Counter(accepted=len(accepted))
+
+
+def _read_members(
+    read: Callable[[str, Sequence[str]], dict[str, Member]], tenant: str, ids: Sequence[str]
+) -> Mapping[str, Member | Unavailable]:
+    try:
+        return read(tenant, ids)
+    except Unavailable as error:
+        if len(ids) == 1 or not (error.detail or "").startswith(_BAD_VALUE):
+            return dict.fromkeys(ids, error)
+    half = len(ids) // 2
+    return {**_read_members(read, tenant, ids[:half]), **_read_members(read, tenant, ids[half:])}
