@@ -115,7 +115,7 @@ def pgbouncer(postgres_port, urls):
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             f"auth_type = scram-sha-256\nauth_file = {folder}/users\n"
             # Fewer servers than clients, taken in turn, so that a client's statements do change servers.
-            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\nserver_login_retry = 0.2\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\nserver_login_retry = 0.2\n"
         )
         user = {}
         if os.geteuid() == 0:  # it refuses to run as root
