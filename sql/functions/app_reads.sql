@@ -8,8 +8,9 @@ begin
   return (
     select coalesce(json_agg(r order by r.id), '[]')
     from (
-      select m.id from sendledger.messages m
-      where m.event_id = read_receipts.event_id and (m.id > after) is not false order by m.id limit "limit"
+      -- Without `offset 0`, the planner may walk every message in id order in search of this event's.
+      select m.id from (select m.id from sendledger.messages m where m.event_id = read_receipts.event_id offset 0) m
+      where (m.id > after) is not false order by m.id limit "limit"
     ) page, lateral (select * from sendledger.receipts where id = page.id limit 1) r);
 end $$;
 
