@@ -27,7 +27,8 @@ create or replace function sendledger.create_once(
 ) returns json language plpgsql security definer
 set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
-  v_started timestamptz := clock_timestamp();
+  -- Tells this call's rows from those of a call that it waited for, which a time could not.
+  v_ours xid := pg_current_xact_id()::xid;
   v_key_hash uuid := sendledger.hash(
     sendledger.salt(), jsonb_build_array('api', p_purpose, p_arguments->'tenant', p_idempotency_key)::text);
   v_event uuid;
@@ -39,7 +40,7 @@ begin
     update sendledger.api_requests set event_id = v_event where key_hash = v_key_hash;
     -- The event's key may have been used before, from SQL or under another Idempotency-Key.
     v_same := not exists (
-      select from sendledger.entries where event_id = v_event and kind = 'key_conflict' and at >= v_started);
+      select from sendledger.entries where event_id = v_event and kind = 'key_conflict' and xmin = v_ours);
   else
     select event_id, digest = any(p_digests) into strict v_event, v_same
     from sendledger.api_requests where key_hash = v_key_hash;
@@ -51,7 +52,7 @@ begin
     perform sendledger.refuse('SL003', 'the mail is due or expires in a year that JSON dates cannot hold', 'Check the year.');
   end if;
   return (
-    select json_build_object('is_new', e.created_at >= v_started, 'resource',
+    select json_build_object('is_new', e.xmin = v_ours, 'resource',
       case when p_purpose is null then sendledger.read_event(e.id, p_receipts) else sendledger.read_intent(e.intent_id) end)
     from sendledger.events e where e.id = v_event);
 end $$;

@@ -77,6 +77,18 @@ def test_of_concurrent_requests_with_one_key_one_body_wins(app, api):
     assert len(app.receipts()) == 8
 
 
+def test_a_request_that_waited_for_the_first_is_answered_as_a_repeat(app, api):
+    first = app.connect()
+    first.execute("lock table sendledger.api_requests")
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(api.post, "/v1/events", EVENT, "k")
+        while app.value("select count(*) from pg_locks where relation = 'sendledger.api_requests'::regclass") < 2:
+            assert not waiting.done()
+        app.enqueue("k", data=EVENT["data"], on=first)
+        first.commit()
+    assert waiting.result().status == 200
+
+
 def test_a_key_first_used_from_sql_is_honoured(app, api):
     event = app.enqueue("k", data=EVENT["data"])
     assert problem(api.post("/v1/events", EVENT | {"data": {}}, "k")) == (422, "key-reused")
