@@ -20,7 +20,10 @@ def adapter_for(stand_in, timeout=10, **settings):
     environ = stand_in.environ | settings
     if isinstance(stand_in, standins.Chat):
         return closing(providers.build_chat(environ, timeout=timeout))
-    return closing(providers.build(environ["SENDLEDGER_PROVIDER"], environ, timeout=timeout, concurrency=None))
+    adapter = providers.build(environ["SENDLEDGER_PROVIDER"], environ, timeout=timeout, concurrency=None)
+    if adapter.name == "ses" and timeout < 1:
+        adapter._ses._prepare()  # or making boto3's client would use up the first call's time
+    return closing(adapter)
 
 
 def send(adapter, message=None):

@@ -111,6 +111,12 @@ def test_a_follow_up_names_the_region_s_host_or_another_provider_s_message(stand
     assert answered == ["<m-1@eu-west-1.amazonses.com>", "<r-1@example.com>"]
 
 
+def test_a_content_type_that_is_too_long_for_ses_is_left_out(stand_in, adapter):
+    kinds = ["application/" + "x" * 66, "application/" + "x" * 67]
+    send(adapter, mail(attachments=[Attachment("a.docx", kind, b"x") for kind in kinds]))
+    assert [file.content_type for file in stand_in.accepted[0].attachments] == [kinds[0], ""]
+
+
 def test_the_rate_is_asked_once(stand_in, adapter):
     stand_in.rate_limit = 14
     assert [adapter.rate_limit() for _ in range(3)] == [14] * 3

@@ -37,6 +37,7 @@ _BY_STATUS = {
     404: (Outcome.ACCOUNT_TROUBLE, "wrong_endpoint"),
 }
 _NO_TRACKING = {"Tracking": {"OpenTrackingEnabled": "DISABLED", "ClickTrackingEnabled": "DISABLED"}}
+_LONGEST_TYPE = 78  # SES refuses an attachment with a longer content type, but takes one with none
 
 
 class Settings(Struct):
@@ -97,7 +98,7 @@ class Ses(EventProvider):
             content["Attachments"] = [
                 {
                     "FileName": file.filename,
-                    "ContentType": file.content_type,
+                    **({"ContentType": file.content_type} if len(file.content_type) <= _LONGEST_TYPE else {}),
                     "RawContent": file.content,
                     "ContentDisposition": "ATTACHMENT",
                     "ContentTransferEncoding": "BASE64",

@@ -72,7 +72,7 @@ class _File(_Shape):
     RawContent: bytes
     FileName: Annotated[str, Meta(max_length=255)]
     ContentTransferEncoding: Literal["BASE64"]  # any other spoils a binary file
-    ContentType: str = ""
+    ContentType: Annotated[str, Meta(max_length=78)] = ""
     ContentDisposition: Literal["ATTACHMENT", "INLINE"] = "ATTACHMENT"
 
 
