@@ -75,18 +75,19 @@ declare
       and key_freed_at = 'infinity');
   v_first record;
 begin
+  -- One statement, or a group that is expanded meanwhile would be seen neither as the group nor as its member.
   select * into v_first from (
-    select id, event_id, final_state from sendledger.messages where event_id = v_first_event and person = p_message.person
+    (select id, final_state from (
+      select id, event_id, final_state from sendledger.messages where event_id = v_first_event and person = p_message.person
+      union all
+      (select id, event_id, final_state from sendledger.collapsed_with(p_message)
+       where template = p_event.follows and final_state = 'sent' order by due_at desc limit 1)
+    ) firsts
+    where final_state is null or final_state = 'sent' order by final_state nulls last, event_id desc limit 1)
     union all
-    (select id, event_id, final_state from sendledger.collapsed_with(p_message)
-     where template = p_event.follows and final_state = 'sent' order by due_at desc limit 1)
-  ) firsts
-  where final_state is null or final_state = 'sent' order by final_state nulls last, event_id desc limit 1;
-  if not found then
-    -- The first event's groups may yet turn out to hold this person.
-    select id, final_state into v_first from sendledger.messages
-    where event_id = v_first_event and kind = 'group' and final_state is null limit 1;
-  end if;
+    -- Failing that, the first event's groups may yet turn out to hold this person.
+    select id, final_state from sendledger.messages where event_id = v_first_event and kind = 'group' and final_state is null
+  ) candidates limit 1;
   if not found then
     perform sendledger.finish(array[p_message.id], 'cancelled', 'first_not_sent');
   elsif v_first.final_state is null then

@@ -1,10 +1,14 @@
 """Follow-ups, flap control, priority and fairness."""
 
 import random
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
+
+from sendledger.db.outbox import Offer
 
 BOTH = ["verified:ana@example.com", "verified:bo@example.com"]
 
@@ -140,3 +144,36 @@ def test_bulk_mail_yields_but_is_not_starved(app):
         app.enqueue_many(100, template, prefix=template)
     app.drain()
     assert Counter(mail.to[:4] for mail in app.mail[:100]) == {"code": 80, "note": 10, "dige": 10}
+
+
+def test_follow_up_is_not_lost_while_the_first_group_is_being_expanded(app):
+    """Each round lets the expansion commit at some moment of the claim that looks at the follow-ups."""
+    members = [str(n) for n in range(200)]
+    sender, expander = app.courier().outbox, app.connect("sender")
+    offers = [Offer("postmark/outbound", "email", 500, None)]
+    with ThreadPoolExecutor(1) as pool:
+        for round_number in range(20):
+            app.enqueue(f"k{round_number}", "opened", ["group:all"])
+            group = sender.claim(offers, [])
+            follow_ups = [f"member:{member}" for member in members]
+            app.enqueue(f"k{round_number}", "resolved", follow_ups, follows="opened")
+            expander.execute(
+                "select sendledger.expand_group(%s, %s, %s, null)", [group.batch, group.receipts[0].id, members]
+            )
+            claiming = pool.submit(sender.claim, offers, [])
+            time.sleep(0.004 + round_number / 2000)
+            expander.commit()
+            claiming.result()
+            assert app.value("select count(*) from sendledger.messages where reason = 'first_not_sent'") == 0
+            app.sql("select sendledger.cancel(%s)", f"k{round_number}")
+
+
+def test_follow_ups_to_a_group_and_to_a_person_share_a_claim(app):
+    app.member(1, "cy@example.com", teams=["all"])
+    later = app.value("select now() + '1 hour'")
+    flip(app, 0, recipients=["group:all", BOTH[0]], send_at=later)
+    flip(app, 1, recipients=["member:1", BOTH[0]])
+    app.drain()
+    app.pass_time(3601)
+    app.run_until_finished()
+    assert subjects(app, "cy@example.com") == subjects(app, "ana@example.com") == ["down 0", "up 1"]
