@@ -70,17 +70,17 @@ create or replace function sendledger.erase(
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
   v_salt bytea := sendledger.salt();
-  v_recipient text := sendledger.one_person(recipient);
-  v_aliases sendledger.alias[] := sendledger.aliases_of(v_recipient, tenant);
+  v_recipient text collate "default" := sendledger.one_person(recipient collate "default");
+  v_aliases sendledger.alias[] := sendledger.aliases_of(v_recipient, tenant collate "default");
   v_fingerprints uuid[] := sendledger.addresses_of(v_aliases);
   v_receipts uuid[] := sendledger.receipts_of(v_aliases);
   v_events uuid[] := array(select distinct m.event_id from sendledger.messages m where m.id = any(v_receipts));
   -- An address that a member only typed may be someone else's, so it is not struck out of other mail.
-  v_spellings text[] := v_recipient || array(
+  v_spellings text[] collate "default" := v_recipient || array(
     select distinct m.recipient from sendledger.messages m
     where m.id = any(v_receipts) and m.person = any(v_fingerprints) and m.recipient is not null);
-  v_addresses text[];
-  v_pattern text;
+  v_addresses text[] collate "default";
+  v_pattern text collate "default";
   v_awaited uuid[];
 begin
   -- A member's address is known only by its fingerprint, unless the app also put it in their mail's data.
@@ -95,8 +95,8 @@ begin
       sendledger.addresses_in(held #>> '{}') address
     where e.id = any(v_events) and sendledger.fingerprint(v_salt, address) = any(v_fingerprints));
   v_pattern := sendledger.mention_pattern(
-    v_addresses, names || array(select sendledger.display_name(spelling) from unnest(v_spellings) spelling));
-  if search_other_mail then v_events := v_events || sendledger.events_mentioning(v_addresses, tenant); end if;
+    v_addresses, names collate "default" || array(select sendledger.display_name(spelling) from unnest(v_spellings) spelling));
+  if search_other_mail then v_events := v_events || sendledger.events_mentioning(v_addresses, tenant collate "default"); end if;
 
   perform sendledger.lock_events(v_events);
   receipts := (select count(*) from sendledger.messages m where m.id = any(v_receipts) and m.recipient is not null);
@@ -110,7 +110,7 @@ begin
   where e.id = any(v_awaited);
   insert into sendledger.spared_events select unnest(v_awaited), 'erase', clock_timestamp() on conflict do nothing;
   delete from sendledger.confirmed_addresses c
-  where c.fingerprint = any(v_fingerprints) and c.tenant = coalesce(erase.tenant, c.tenant);
+  where c.fingerprint = any(v_fingerprints) and c.tenant = coalesce(erase.tenant collate "C", c.tenant);
 
   events_redacted := cardinality(v_awaited);
   events_blanked := cardinality(v_events) - events_redacted;
@@ -128,12 +128,12 @@ declare
   v_events uuid[];
   v_receipts uuid[];
 begin
-  if coalesce(tenant, '') !~ '\S' then
+  if coalesce(tenant collate "default", '') !~ '\S' then
     perform sendledger.refuse('SL040', 'tenant must not be empty', 'Name the tenant whose mail is to be erased.');
   end if;
   v_events := array(
     select e.id from sendledger.events e
-    where e.tenant = erase_tenant.tenant and (e.data is not null or exists (
+    where e.tenant = erase_tenant.tenant collate "C" and (e.data is not null or exists (
       select from sendledger.messages m where m.event_id = e.id and m.recipient is not null offset 0))
     limit at_most);
   perform sendledger.lock_events(v_events);
@@ -147,8 +147,8 @@ begin
     stopped := stopped + sendledger.blank_receipts(v_receipts);
   end loop;
   perform sendledger.blank_events(v_events);
-  delete from sendledger.brands b where b.tenant = erase_tenant.tenant;
-  delete from sendledger.confirmed_addresses c where c.tenant = erase_tenant.tenant;
+  delete from sendledger.brands b where b.tenant = erase_tenant.tenant collate "C";
+  delete from sendledger.confirmed_addresses c where c.tenant = erase_tenant.tenant collate "C";
 
   events_blanked := cardinality(v_events);
   events_redacted := 0;
@@ -162,8 +162,8 @@ end $$;
 create or replace function sendledger.export(recipient text, tenant text default null, author text default null) returns json
 language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
 declare
-  v_recipient text := sendledger.one_person(recipient);
-  v_aliases sendledger.alias[] := sendledger.aliases_of(v_recipient, tenant);
+  v_recipient text collate "default" := sendledger.one_person(recipient collate "default");
+  v_aliases sendledger.alias[] := sendledger.aliases_of(v_recipient, tenant collate "default");
   v_receipts uuid[] := sendledger.receipts_of(v_aliases);
 begin
   insert into sendledger.entries (kind, author, facts)
@@ -174,7 +174,7 @@ begin
     'confirmations', (
       select coalesce(jsonb_agg(jsonb_build_object('tenant', c.tenant, 'confirmed_at', c.confirmed_at)), '[]')
       from sendledger.confirmed_addresses c
-      where c.fingerprint = any(sendledger.addresses_of(v_aliases)) and c.tenant = coalesce(export.tenant, c.tenant)),
+      where c.fingerprint = any(sendledger.addresses_of(v_aliases)) and c.tenant = coalesce(export.tenant collate "C", c.tenant)),
     'messages', (
       select coalesce(jsonb_agg(to_jsonb(r) || jsonb_build_object(
         'locale', e.locale,

@@ -43,7 +43,7 @@ create or replace function sendledger.redeem(token text, purpose text, intent uu
 returns table (outcome text, intent_id uuid, tenant text, recipient text, member text)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
-  v_hash text := encode(sha256(convert_to(btrim(token, E' \t\r\n'), 'UTF8')), 'hex');
+  v_hash text collate "default" := encode(sha256(convert_to(btrim(token, E' \t\r\n'), 'UTF8')), 'hex');
   v_intent sendledger.intents;
 begin
   if purpose is null or purpose not in ('confirm_address', 'verify_email', 'reset_password') then
@@ -51,8 +51,8 @@ begin
       'The token comes first: redeem(token, purpose).');
   end if;
   select i.* into v_intent from sendledger.intent_tokens t join sendledger.intents i on i.id = t.intent_id
-  where t.token_hash = v_hash and i.purpose = redeem.purpose and i.id = coalesce(intent, i.id)
-    and (address is null or t.fingerprint = sendledger.fingerprint(sendledger.salt(), left(address, 1000)));
+  where t.token_hash = v_hash and i.purpose = redeem.purpose collate "default" and i.id = coalesce(intent, i.id)
+    and (address is null or t.fingerprint = sendledger.fingerprint(sendledger.salt(), left(address collate "default", 1000)));
   outcome := sendledger.spend_link(v_intent.id);
   if outcome <> 'invalid' then
     intent_id := v_intent.id;

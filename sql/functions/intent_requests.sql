@@ -35,7 +35,7 @@ create or replace function sendledger.find_intent(key text, purpose text, tenant
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   select i.id from sendledger.intents i
   where i.key_hash = sendledger.hash((select sendledger.salt()), find_intent.key)
-    and i.tenant = find_intent.tenant and i.purpose = find_intent.purpose
+    and i.tenant = find_intent.tenant collate "C" and i.purpose = find_intent.purpose collate "C"
 $$;
 
 -- The id of the intent that already has this key. The ledger says so if it was asked for differently.
@@ -116,13 +116,14 @@ begin
   return v_intent.id;
 end $$;
 
+-- `collate "default"`, here and in other functions that apps call: see sendledger.enqueue.
 create or replace function sendledger.request_address_confirmation(
   key text, recipient text, tenant text default '', data jsonb default '{}', url text default null,
   template text default null, locale text default null, request_id text default null, labels jsonb default '{}',
   expires_in interval default null, member text default null
 ) returns uuid language sql security definer set search_path = pg_catalog, pg_temp as $$
   select sendledger.add_intent(
-    'confirm_address', key, recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
+    'confirm_address', key collate "default", recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
 $$;
 
 create or replace function sendledger.request_email_verification(
@@ -131,7 +132,7 @@ create or replace function sendledger.request_email_verification(
   expires_in interval default null, member text default null
 ) returns uuid language sql security definer set search_path = pg_catalog, pg_temp as $$
   select sendledger.add_intent(
-    'verify_email', key, recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
+    'verify_email', key collate "default", recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
 $$;
 
 create or replace function sendledger.request_password_reset(
@@ -140,5 +141,5 @@ create or replace function sendledger.request_password_reset(
   expires_in interval default null, member text default null
 ) returns uuid language sql security definer set search_path = pg_catalog, pg_temp as $$
   select sendledger.add_intent(
-    'reset_password', key, recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
+    'reset_password', key collate "default", recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
 $$;

@@ -55,11 +55,11 @@ create or replace function sendledger.topics(recipient text, tenant text default
 returns table (topic text, label text, subscribed boolean)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
-  v_person uuid := sendledger.person(sendledger.salt(), left(recipient, 1000));
-  v_locale text := replace(lower(btrim(split_part(locale, '.', 1))), '_', '-') || '-';
-  v_left text[] := array(select o.topic from sendledger.opt_outs o where o.person = v_person and o.tenant = topics.tenant);
+  v_person uuid := sendledger.person(sendledger.salt(), left(recipient collate "default", 1000));
+  v_locale text collate "default" := replace(lower(btrim(split_part(locale collate "default", '.', 1))), '_', '-') || '-';
+  v_left text[] collate "default" := array(select o.topic from sendledger.opt_outs o where o.person = v_person and o.tenant = topics.tenant collate "C");
 begin
-  perform sendledger.check_person(recipient);
+  perform sendledger.check_person(recipient collate "default");
   return query
   select known.name, coalesce((
       select l.value from sendledger.templates t
@@ -74,15 +74,16 @@ end $$;
 create or replace function sendledger.set_topic(recipient text, topic text, subscribed boolean, tenant text default '')
 returns void language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  perform sendledger.check_person(recipient);
+  perform sendledger.check_person(recipient collate "default");
   if num_nulls(topic, subscribed, tenant) > 0 or length(tenant) > 200 then
     perform sendledger.refuse('SL002', 'topic, subscribed and tenant must not be null, and tenant is at most 200 characters',
       'For example: set_topic(''member:7'', ''reminders'', false).');
   -- A misspelt topic would be stored and stop nothing. Mail may still be queued under an old version's topic.
-  elsif not exists (select from sendledger.templates t where t.topic = set_topic.topic)
-    and not exists (select from sendledger.template_versions v where v.source->>'topic' = set_topic.topic) then
+  elsif not exists (select from sendledger.templates t where t.topic = set_topic.topic collate "default")
+    and not exists (select from sendledger.template_versions v where v.source->>'topic' = set_topic.topic collate "default") then
     perform sendledger.refuse('SL021', format('no template has the topic "%s"', left(topic, 200)),
       'sendledger.topics(recipient) lists them.');
   end if;
-  perform sendledger.choose_topic(sendledger.person(sendledger.salt(), left(recipient, 1000)), tenant, topic, subscribed, null);
+  perform sendledger.choose_topic(
+    sendledger.person(sendledger.salt(), left(recipient collate "default", 1000)), tenant collate "default", topic, subscribed, null);
 end $$;

@@ -1,5 +1,6 @@
 """Databases and sessions whose settings are not Postgres's defaults."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -60,11 +61,16 @@ def test_app_with_old_style_strings_reaches_the_same_people(app):
     assert len(app.receipts()) == 1
 
 
-def test_arguments_from_a_column_with_its_own_collation(app):
+@pytest.fixture
+def users(app):
+    """A table whose columns ignore letter case."""
     if not app.value("select count(*) from pg_collation where collprovider = 'i'"):
         pytest.skip("this Postgres was built without ICU")
     app.sql("create collation any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
     app.sql("create table users as select 'ana@example.com' collate any_case as email, 'a' collate any_case as tenant")
+
+
+def test_arguments_from_a_column_with_its_own_collation(app, users):
     app.sql("select sendledger.set_brand(tenant, reply_to => email) from users")
     for key in "ab":
         app.sql(
@@ -74,6 +80,31 @@ def test_arguments_from_a_column_with_its_own_collation(app):
         )
     assert app.value("select (sendledger.cancel('a', tenant, 'note')).stopped from users") == 1
     assert app.states() == {"cancelled": 1, "scheduled": 1}
+
+
+def test_links_topics_and_erasure_take_such_arguments_too(app, users):
+    def call(expression):
+        return app.value(f"select {expression} from users")
+
+    person = "'verified:' || email"
+    app.template("tip", toml='topic = "tips"')
+    call(f"sendledger.set_topic({person}, 'tips', false, tenant)")
+    assert call(f"(sendledger.topics({person}, tenant, 'pt_BR')).subscribed") is False
+    call("sendledger.request_address_confirmation('c', 'typed:' || email, tenant)")
+    call(f"sendledger.request_email_verification('v', {person}, tenant)")
+    app.drain()
+    intent = call(f"sendledger.request_password_reset('r', {person}, tenant, url => 'https://a.example/{{token}}')")
+    assert call("sendledger.find_intent('r', 'reset_password', tenant)") == intent
+    app.drain()
+    token = re.search(r"https://a.example/(\S+)", app.mail[-1].text)[1]
+    assert call(f"(sendledger.redeem('{token}', 'reset_password', address => email)).outcome") == "success"
+
+    for recipient in ("verified:Ana <ana@example.com>", "member:1"):
+        app.enqueue(recipient, recipients=[recipient, "member:2"], data={"n": "ana@example.com"}, tenant="a")
+    assert len(call("sendledger.export(email, tenant)")["messages"]) == 4
+    assert call("(sendledger.erase(email, tenant, '{Ana}')).receipts") == 4
+    assert "ana@example.com" not in app.dump()
+    assert call("(sendledger.erase_tenant(tenant)).stopped") == 3
 
 
 def test_attempt_is_on_disk_before_the_call_even_where_commits_are_lazy(app):
