@@ -17,6 +17,7 @@ import pytest
 import trustme
 from moto.server import ThreadedMotoServer
 
+from sendledger.cli.main import run
 from sendledger.providers.base import Outcome
 from sendledger.testing import standins
 from sendledger.testing.postgres import LocalPostgres
@@ -123,6 +124,23 @@ def operate(stack, *arguments, folder=None, status=0, name=None):
     )
     assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done
+
+
+@pytest.fixture
+def ask(stack, monkeypatch, capsys):
+    """Like `operate`, without the cost of a process. Gives the command's JSON."""
+    for name in [name for name in os.environ if name.startswith("SENDLEDGER_")]:
+        monkeypatch.delenv(name)
+    for name, value in stack.aws.items():
+        monkeypatch.setenv(name, value)
+
+    def ask(*arguments):
+        status = run(["--stack", stack.name, *map(str, arguments), "--json"])
+        printed = capsys.readouterr()
+        assert status == 0, printed.out + printed.err
+        return json.loads(printed.out)
+
+    return ask
 
 
 def receipt(app, key):
@@ -315,6 +333,44 @@ def test_operator_commands_work_through_the_stack(stack, app):
     stack.tick("Sender1")
     assert str(receipt(app, "paused").id) in operate(stack, "why", "di@example.com", "--json").stdout
     assert "di@example.com" not in stack.log
+
+
+def test_a_support_case_from_suppression_to_erasure_through_the_stack(stack, app, ask, tmp_path):
+    address = "eve@example.com"
+    (listed := tmp_path / "bounces.csv").write_text(f"email,reason\n{address},bounced\n")
+    assert ask("suppressions", "import", listed)["added"] == 1
+    assert ask("suppressions", "add", "o'neil@example.com")["added"] == 1
+    app.enqueue("case", recipients=[f"verified:{address}"], data={"n": 2**70}, tenant="élan")
+    stack.tick("Sender1")
+    assert [story["reason"] for story in ask("why", address)["receipts"]] == ["suppressed_bounced"]
+    assert [row["reason"] for row in ask("suppressions", "list", address)] == ["bounced"]
+    assert ask("suppressions", "lift", address, "--policy", "mailbox restored")["lifted"] == ["bounced"]
+
+    assert ask("pause", "--tenant", "élan")["changed"]
+    assert ask("retry", address, "--since", "1h")["retried"] == 1
+    status = ask("status")
+    assert (status["due"], status["sending"]["paused_tenants"]) == (1, ["élan"])
+    assert ask("resume", "--tenant", "élan")["pauses"] == []
+    assert stack.tick("Sender1") == {"accepted": 1}
+
+    assert [message["data"] for message in ask("export", address)["messages"]] == [{"n": 2**70}]
+    assert ask("retention", "--blank-after", "45", "--yes")["blank_after_days"] == 45
+    assert ask("erase", address, "--name", 'Eve "E" Lima', "--yes")["receipts"] == 1
+    assert ask("why", address)["receipts"][0]["recipient"] is None
+    app.enqueue("leaving", tenant="élan")
+    assert ask("erase-tenant", "élan", "--yes")["stopped"] == 1
+    authors = app.sql("select distinct author from sendledger.entries where kind ~ 'retried|erased|exported|lifted'")
+    assert [row.author.startswith("arn:aws:sts::") for row in authors] == [True]
+    assert address not in stack.log
+
+
+def test_a_command_inside_the_stack_cannot_ask_and_says_how_to_agree(stack, app):
+    app.sql("update sendledger.installation set environment = 'staging'")
+    try:
+        assert "add --yes" in operate(stack, "restamp", status=1).stderr
+        assert app.value("select environment from sendledger.installation") == "staging"
+    finally:
+        app.sql("update sendledger.installation set environment = 'production'")
 
 
 def test_stack_option_explains_its_refusals(stack):

@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import click
 
-from sendledger.cli.common import printable
+from sendledger.cli.common import is_inside_a_function, printable
+from sendledger.errors import SendledgerError
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
@@ -32,8 +33,11 @@ def past_time(_context: click.Context, _parameter: click.Parameter, value: str |
 
 
 def confirm(question: str, yes: bool) -> None:
-    if not yes:
-        click.confirm(printable(question), abort=True, err=True)
+    if yes:
+        return
+    if is_inside_a_function():
+        raise SendledgerError(f"{printable(question)} The stack cannot wait for an answer: to agree, add --yes.")
+    click.confirm(printable(question), abort=True, err=True)
 
 
 def progress(text: str) -> None:

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 
+def is_inside_a_function() -> bool:
+    """Whether --stack has brought this command to Lambda."""
+    return "AWS_LAMBDA_RUNTIME_API" in os.environ
+
+
 def stack() -> "Stack | None":
     """The deployed stack that --stack names, if any."""
     root = click.get_current_context().find_root()
@@ -84,8 +89,8 @@ def log_to_stderr(verbose: bool = False) -> None:
     """JSON lines, as on Lambda."""
     import logging
 
-    if "AWS_LAMBDA_RUNTIME_API" in os.environ:
-        return  # A command that runs inside a function logs where the function does.
+    if is_inside_a_function():
+        return  # It logs where the function does.
 
     class JsonLines(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:

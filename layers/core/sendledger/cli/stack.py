@@ -5,7 +5,6 @@ All the others run on this machine, and only their database calls travel.
 
 import io
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -80,7 +79,6 @@ def run_here(function: str, request: Command, environ: Mapping[str, str]) -> Out
     if _FUNCTION_FOR.get(request.name) != function:
         raise SendledgerError(f"The {function} function does not run that command.")
     os.environ.update(environ, SENDLEDGER_AUTHOR=request.caller)
-    sys.stdin = io.StringIO()  # Nobody is there to answer a question.
     args = [part for arg in request.args for part in (arg.split("=", 1) if arg.startswith("--") else [arg])]
     with TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
         for number, path in enumerate(_paths(sendledger.commands[request.name], args)):
