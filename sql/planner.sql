@@ -1,17 +1,25 @@
--- The queue swings between empty and huge faster than statistics follow, and a plan made for an empty table is
--- ruinous on a full one. So these functions, and all that they call, plan once and use indexes only.
+-- The tables swing between empty and huge faster than statistics follow, a connection keeps its plans, and a plan made
+-- for an empty table is ruinous on a full one. So these functions, and all that they call, use indexes only.
 do $$
 declare
-  v_function regproc;
+  c_by_index constant text := 'set enable_seqscan = off set jit = off';
+  c_in_index_order constant text := c_by_index || ' set enable_bitmapscan = off';
+  c_planned_once constant text := c_in_index_order || ' set plan_cache_mode = force_generic_plan';
+  v_name text;
+  v_settings text;
 begin
-  foreach v_function in array array[
-    'sendledger.repeated_event', 'sendledger.cancel',
-    'sendledger.claim', 'sendledger.commit_attempts', 'sendledger.expand_group', 'sendledger.record',
-    'sendledger.give_up_doubts', 'sendledger.take_doubts', 'sendledger.want_witness', 'sendledger.settle',
-    'sendledger.tidy', 'sendledger.wipe_sensitive_fields', 'sendledger.expire_overdue', 'sendledger.health'
-  ] loop
-    execute format(
-      'alter function %s set enable_seqscan = off set enable_bitmapscan = off set jit = off '
-      'set plan_cache_mode = force_generic_plan', v_function);
+  for v_name, v_settings in
+    select unnest(names), settings from (values
+      (c_planned_once, array[
+        'repeated_event', 'cancel', 'claim', 'commit_attempts', 'expand_group', 'record', 'take_feedback',
+        'give_up_doubts', 'take_doubts', 'want_witness', 'settle',
+        'tidy', 'wipe_sensitive_fields', 'expire_overdue', 'health', 'apply_retention']),
+      (c_in_index_order, array['status', 'outcomes_over_time']),
+      (c_by_index, array[
+        'create_once', 'read_receipts', 'read_event', 'read_events_by_key', 'read_intent', 'read_support_case',
+        'read_support_cases', 'look_up', 'receipts_by_id', 'recent_receipts', 'retry', 'erase', 'export'])
+    ) wanted (settings, names)
+  loop
+    execute format('alter function sendledger.%I %s', v_name, v_settings);
   end loop;
 end $$;

@@ -24,8 +24,7 @@ end $$;
 -- for this one, and a call that is refused uses up no key.
 create or replace function sendledger.create_once(
   p_purpose text, p_idempotency_key text, p_digests uuid[], p_arguments jsonb, p_receipts integer
-) returns json language plpgsql security definer
-set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+) returns json language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   -- Tells this call's rows from those of a call that it waited for, which a time could not.
   v_ours xid := pg_current_xact_id()::xid;

@@ -1,9 +1,7 @@
 -- What the app reads, through the Python client or the REST API. Times are in UTC, and a null limit is no limit.
--- A connection keeps its plans, so none may be one that suits only the small tables it was made on.
 
 create or replace function sendledger.read_receipts(event_id uuid, after uuid default null, "limit" integer default null)
-returns json language plpgsql stable security definer
-set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off as $$
+returns json language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
 begin
   return (
     select coalesce(json_agg(r order by r.id), '[]')
@@ -15,8 +13,7 @@ begin
 end $$;
 
 create or replace function sendledger.read_event(id uuid, receipts integer) returns json
-language plpgsql stable security definer
-set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
 begin
   return (
     select json_build_object(
@@ -32,8 +29,7 @@ end $$;
 
 -- A key has an event for each template, and keeps those that were cancelled.
 create or replace function sendledger.read_events_by_key(key text, tenant text, template text, receipts integer) returns json
-language plpgsql stable security definer
-set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
 declare
   v_key_hash uuid := sendledger.hash(sendledger.salt(), key);
 begin
@@ -47,8 +43,7 @@ begin
 end $$;
 
 create or replace function sendledger.read_intent(id uuid) returns json
-language plpgsql stable security definer
-set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
 begin
   return (select to_json(s) from sendledger.intent_status s where s.id = read_intent.id);
 end $$;
@@ -59,8 +54,7 @@ language sql stable security definer set search_path = pg_catalog, pg_temp as $$
 $$;
 
 create or replace function sendledger.read_support_case(id uuid) returns json
-language plpgsql stable security definer
-set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC' as $$
 begin
   return (select to_json(c) from sendledger.support_cases c where c.id = read_support_case.id);
 end $$;
@@ -68,8 +62,7 @@ end $$;
 create or replace function sendledger.read_support_cases(
   queue text default null, tenant text default null, closed boolean default false, after uuid default null,
   "limit" integer default null
-) returns json language plpgsql stable security definer
-set search_path = pg_catalog, pg_temp set timezone = 'UTC' set enable_seqscan = off set jit = off
+) returns json language plpgsql stable security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC'
 set plan_cache_mode = force_custom_plan as $$
 #variable_conflict use_variable
 begin

@@ -15,7 +15,8 @@ create or replace function sendledger.current_grants() returns table (privilege 
     union all
     select relname::text, relowner, relacl from pg_class where relnamespace = 'sendledger'::regnamespace
     union all
-    select proname::text, proowner, coalesce(proacl, acldefault('f', proowner)) from pg_proc where pronamespace = 'sendledger'::regnamespace
+    select proname::text, proowner, coalesce(proacl, acldefault('f', proowner))
+    from pg_proc where pronamespace = 'sendledger'::regnamespace
   ) object (name, owner, list)
   cross join aclexplode(object.list) acl
   left join pg_roles role on role.oid = acl.grantee
@@ -28,7 +29,8 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
     'missing', array(
       select privilege from sendledger.migrated_grants except select privilege from sendledger.current_grants() order by 1),
     'extra', array(
-      select privilege from sendledger.current_grants() where is_ours except select privilege from sendledger.migrated_grants order by 1),
+      select privilege from sendledger.current_grants() where is_ours
+      except select privilege from sendledger.migrated_grants order by 1),
     'others', array(select privilege from sendledger.current_grants() where not is_ours order by 1))
 $$;
 
@@ -41,12 +43,14 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
         'name', wanted.signature,
         'exists', p.oid is not null,
         'is_granted', coalesce(
-          has_function_privilege('sendledger_sender', p.oid, 'execute') and has_schema_privilege('sendledger_sender', 'public', 'usage'), false),
+          has_function_privilege('sendledger_sender', p.oid, 'execute')
+            and has_schema_privilege('sendledger_sender', 'public', 'usage'), false),
         'is_definer', coalesce(p.prosecdef, false),
         'has_its_columns', wanted.columns <= greatest(1,
           (select count(*) from unnest(p.proargmodes) mode where mode in ('t', 'o')),
           (select relnatts from pg_class where reltype = p.prorettype))))
-      from (values ('public.sendledger_members(text, text[])', 4), ('public.sendledger_group(text, text)', 1)) wanted (signature, columns)
+      from (values ('public.sendledger_members(text, text[])', 4), ('public.sendledger_group(text, text)', 1))
+        wanted (signature, columns)
       left join pg_proc p on p.oid = to_regprocedure(wanted.signature)),
     'is_holding_mail', exists (
       select from sendledger.entries n

@@ -50,14 +50,17 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
   select json_build_object(
     'message_id', m.provider_message_id,
     'doubted_in', (select attempted_in from sendledger.queue where id = p_id),
-    'proof', (select kind from sendledger.entries where receipt_id = p_id and kind in ('accepted', 'found', 'sent') order by at limit 1),
+    'proof', (
+      select kind from sendledger.entries where receipt_id = p_id and kind in ('accepted', 'found', 'sent')
+      order by at limit 1),
     'sends', (
       select count(*) from sendledger.attempts a
       where receipt_id = p_id and (select purpose from sendledger.batches where id = a.batch_id) = 'send'),
     'heard', array(
       select distinct provider_message_id from sendledger.entries
       where receipt_id = p_id and kind not in ('accepted', 'found') and provider_message_id is not null),
-    'has_feedback', (select heard_until > '-infinity' from sendledger.accounts where name = sendledger.recipient_name(m.recipient)))
+    'has_feedback', (
+      select heard_until > '-infinity' from sendledger.accounts where name = sendledger.recipient_name(m.recipient)))
   from sendledger.messages m where id = p_id and kind = 'probe' and recipient like 'drill:%'
 $$;
 

@@ -2,16 +2,16 @@
 
 -- Takes the locks that erasing these events' mail needs, in the order that everything else takes them.
 create or replace function sendledger.lock_events(p_ids uuid[]) returns void language plpgsql as $$
+declare
+  v_intents uuid[] := sendledger.intents_of(p_ids);
 begin
-  perform from sendledger.intents
-  where id = any(array(select intent_id from sendledger.events where id = any(p_ids) and intent_id is not null))
-  order by id for no key update;
+  perform from sendledger.intents where id = any(v_intents) order by id for no key update;
   perform from sendledger.events where id = any(p_ids) order by id for no key update;
 end $$;
 
 create or replace function sendledger.blank_events(p_ids uuid[]) returns void language plpgsql as $$
 begin
-  perform sendledger.erase_intents(array(select intent_id from sendledger.events where id = any(p_ids) and intent_id is not null));
+  perform sendledger.erase_intents(sendledger.intents_of(p_ids));
   update sendledger.events
   set key = null, request_id = null, data = null, attachments = null, holds_sensitive = false,
     blanked_at = coalesce(blanked_at, clock_timestamp())
@@ -24,7 +24,8 @@ declare
   v_stopped integer := sendledger.stop(p_ids, 'cancelled', 'erased');
 begin
   update sendledger.messages set recipient = null
-  where id = any(array(select id from sendledger.messages where id = any(p_ids) and recipient is not null order by id for no key update));
+  where id = any(array(
+    select id from sendledger.messages where id = any(p_ids) and recipient is not null order by id for no key update));
   return v_stopped;
 end $$;
 
@@ -67,7 +68,7 @@ create or replace function sendledger.erase(
   recipient text, tenant text default null, names text[] default '{}', search_other_mail boolean default true,
   author text default null
 ) returns table (receipts integer, stopped integer, events_blanked integer, events_redacted integer)
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   v_salt bytea := sendledger.salt();
   v_recipient text collate "default" := sendledger.one_person(recipient collate "default");
@@ -160,7 +161,7 @@ end $$;
 
 -- All that is held about a person, without sensitive fields and without the bytes of attachments.
 create or replace function sendledger.export(recipient text, tenant text default null, author text default null) returns json
-language plpgsql security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   v_recipient text collate "default" := sendledger.one_person(recipient collate "default");
   v_aliases sendledger.alias[] := sendledger.aliases_of(v_recipient, tenant collate "default");

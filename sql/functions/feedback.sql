@@ -21,8 +21,7 @@ $$;
 
 -- Takes a list of {provider, receipt, message_id, kind, suppresses, reason}, and counts those that were about our mail.
 create or replace function sendledger.take_feedback(p_events jsonb) returns integer
-language plpgsql security definer set search_path = pg_catalog, pg_temp
-set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   -- Every sender reads an account's row, so ordinary mail moves `heard_until` only in steps this long.
   c_step constant interval := '1 second';
@@ -48,7 +47,8 @@ begin
     continue when not found;
     if v_message.final_state is distinct from 'sent' or v_message.provider_message_id <> v_event.message_id then
       perform sendledger.mark_sent(jsonb_build_object(v_event.receipt, v_event.message_id), (
-        select account from sendledger.attempts where receipt_id = v_event.receipt and split_part(account, '/', 1) = v_event.provider
+        select account from sendledger.attempts
+        where receipt_id = v_event.receipt and split_part(account, '/', 1) = v_event.provider
         order by batch_id desc limit 1), 'sent');
     end if;
 

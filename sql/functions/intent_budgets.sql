@@ -56,7 +56,8 @@ begin
   where b.scope = set_budget.scope and set_budget.messages between 1 and 10000
     and set_budget.period between '1 second' and '1 year';
   if not found then
-    perform sendledger.refuse('SL022', 'a budget is 1 to 10000 messages per address, member or tenant, in a period of up to a year',
+    perform sendledger.refuse('SL022',
+      'a budget is 1 to 10000 messages per address, member or tenant, in a period of up to a year',
       'For example: set_budget(''tenant'', 5000, ''1 hour'').');
   end if;
 end $$;

@@ -1,4 +1,8 @@
--- Ending and removing intents, for clean-up, erasure, retention and restamping. All private.
+-- Ending and removing intents, for clean-up, erasure, retention and restamping.
+
+create or replace function sendledger.intents_of(p_events uuid[]) returns uuid[] language sql stable as $$
+  select array(select intent_id from sendledger.events where id = any(p_events) and intent_id is not null)
+$$;
 
 -- Stores how each link has ended, or ends it for `p_reason` if it still works, and drops the nonce that makes its token.
 create or replace function sendledger.end_intents(p_ids uuid[], p_reason text) returns void language plpgsql as $$
@@ -42,7 +46,8 @@ declare
 begin
   perform sendledger.end_intents(v_ids, null);
   delete from sendledger.intent_tokens where intent_id = any(array(
-    select intent_id from sendledger.intent_tokens where forget_at <= v_now order by forget_at limit p_limit for update skip locked));
+    select intent_id from sendledger.intent_tokens where forget_at <= v_now
+    order by forget_at limit p_limit for update skip locked));
   get diagnostics v_tokens = row_count;
   delete from sendledger.budget_slots where ctid = any(array(
     select ctid from sendledger.budget_slots where free_at <= v_now order by free_at limit p_limit for update skip locked));

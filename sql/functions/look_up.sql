@@ -37,7 +37,8 @@ declare
   v_looked_up uuid[];
 begin
   if p_recipient is null then return '{}'; end if;
-  v_self := sendledger.alias_of(sendledger.person(sendledger.salt(), p_recipient), v_kind in ('verified', 'typed'), p_tenant, p_depth);
+  v_self := sendledger.alias_of(
+    sendledger.person(sendledger.salt(), p_recipient), v_kind in ('verified', 'typed'), p_tenant, p_depth);
   if v_kind = 'member' then
     v_others := array(
       select sendledger.alias_of(fingerprint, true, p_tenant, p_depth)
@@ -87,7 +88,8 @@ begin
     perform sendledger.refuse('SL040', 'there is nothing to look for',
       'Give an address, a member such as member:7, a key, a request id or a message id.');
   elsif length(p_query) > 1000 then
-    perform sendledger.refuse('SL004', 'that is longer than 1000 characters, which no address, key or id is', 'Check what you pasted.');
+    perform sendledger.refuse('SL004', 'that is longer than 1000 characters, which no address, key or id is',
+      'Check what you pasted.');
   end if;
   v_ids := array(
     select m.id from (
@@ -145,8 +147,7 @@ create or replace function sendledger.standing(p_aliases sendledger.alias[]) ret
 $$;
 
 create or replace function sendledger.look_up(p_query text, p_tenant text default null, p_limit integer default 10)
-returns json language plpgsql stable security definer set search_path = pg_catalog, pg_temp
-set enable_seqscan = off set jit = off as $$
+returns json language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
 declare
   v_found record := sendledger.find_receipts(p_query, p_tenant, p_limit + 1);
 begin
@@ -159,12 +160,12 @@ end $$;
 
 -- Receipts by id, for mail that the provider or an inbox holds.
 create or replace function sendledger.receipts_by_id(p_ids uuid[]) returns json
-language sql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   select sendledger.stories(p_ids, false)
 $$;
 
 create or replace function sendledger.recent_receipts(p_before uuid, p_limit integer) returns json
-language sql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off set jit = off as $$
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
   select sendledger.stories(array(
     select id from sendledger.messages
     where id < coalesce(p_before, 'ffffffff-ffff-ffff-ffff-ffffffffffff') and kind <> 'probe'

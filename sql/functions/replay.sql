@@ -22,16 +22,19 @@ begin
   elsif v_message.kind in ('probe', 'group', 'nobody') then
     perform sendledger.refuse('SL025', 'this receipt is not a message to anyone', format('See: sendledger why %s', p_id));
   elsif v_event.data is null or v_message.recipient is null then
-    perform sendledger.refuse('SL025', 'this message''s content has been erased', format('Its ledger remains: sendledger why %s', p_id));
+    perform sendledger.refuse('SL025', 'this message''s content has been erased',
+      format('Its ledger remains: sendledger why %s', p_id));
   end if;
   select * into v_version from sendledger.template_versions where id = v_event.version_id;
   select coalesce(jsonb_object_agg(field, p_mask), '{}') into v_masks
-  from jsonb_array_elements_text(v_version.source->'sensitive') field where v_event.data ? field or v_event.blanked_at is not null;
+  from jsonb_array_elements_text(v_version.source->'sensitive') field
+  where v_event.data ? field or v_event.blanked_at is not null;
 
   return json_build_object(
     'receipt', jsonb_set(
       (sendledger.describe(v_ids)::jsonb -> 0) #- '{extras,attachments}' || jsonb_build_object('data', v_event.data || v_masks),
-      '{extras,intent}', coalesce(sendledger.describe_intent(v_message.intent_id)::jsonb || '{"nonce": "", "token_hash": null}', 'null')),
+      '{extras,intent}',
+      coalesce(sendledger.describe_intent(v_message.intent_id)::jsonb || '{"nonce": "", "token_hash": null}', 'null')),
     'intent_id', v_message.intent_id, 'template', v_version.name, 'version', v_version.version, 'source', v_version.source,
     'masked', array(select jsonb_object_keys(v_masks)),
     'attempts', array(

@@ -50,7 +50,8 @@ begin
      from sendledger.spared_events s, lateral (select * from sendledger.events where id = s.event_id limit 1) e
      where s.step = p_step and s.look_at <= p_now order by s.look_at limit p_limit)
     union all
-    (select id, created_at, send_at, expires_at, intent_id, false from sendledger.events where id > through order by id limit p_limit)
+    (select id, created_at, send_at, expires_at, intent_id, false from sendledger.events
+     where id > through order by id limit p_limit)
   loop
     exit when v_receipts >= p_limit or not v_event.was_spared and v_event.created_at > p_now - p_horizon;
     -- Locked before it is judged, or a retry could requeue its mail in between.
@@ -79,7 +80,7 @@ create or replace function sendledger.delete_events(p_ids uuid[]) returns void l
 declare
   v_receipts uuid[] := array(select id from sendledger.messages where event_id = any(p_ids));
 begin
-  perform sendledger.delete_intents(array(select intent_id from sendledger.events where id = any(p_ids) and intent_id is not null));
+  perform sendledger.delete_intents(sendledger.intents_of(p_ids));
   delete from sendledger.messages where id = any(v_receipts);
   delete from sendledger.attempts where receipt_id = any(v_receipts);
   delete from sendledger.entries where receipt_id = any(v_receipts);
@@ -98,13 +99,15 @@ declare
 begin
   if (select lease_until from sendledger.batches order by id limit 1) < p_before then
     delete from sendledger.batches where id = any(array(
-      select id from (select id, lease_until from sendledger.batches order by id limit p_limit) oldest where lease_until < p_before
+      select id from (select id, lease_until from sendledger.batches order by id limit p_limit) oldest
+      where lease_until < p_before
       except select unnest(array[batch_id, attempted_in]) from sendledger.queue where stage = 'leased'));
     get diagnostics v_batches = row_count;
   end if;
   delete from sendledger.entries where ctid = any(array(
     select ctid from sendledger.entries
-    where kind not in ('accepted', 'sent', 'delivered') and at < p_before and coalesce(receipt_id, event_id) is null limit p_limit));
+    where kind not in ('accepted', 'sent', 'delivered') and at < p_before and coalesce(receipt_id, event_id) is null
+    limit p_limit));
   get diagnostics v_entries = row_count;
   delete from sendledger.heartbeats where kind in ('sender', 'reconcile') and seen_at < p_before;
   get diagnostics v_heartbeats = row_count;
@@ -113,8 +116,7 @@ end $$;
 
 -- One bounded batch of every step. Answers with how many rows it dealt with: call again until that is 0.
 create or replace function sendledger.apply_retention() returns integer
-language plpgsql security definer set search_path = pg_catalog, pg_temp
-set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   c_batch constant integer := 2000;
   v_now timestamptz := clock_timestamp();

@@ -53,7 +53,7 @@ create or replace function sendledger.retry(
   reason text default null, since timestamptz default null, may_have_arrived boolean default false,
   dry_run boolean default false, after uuid default null, page_size integer default 2000
 ) returns json language plpgsql security definer set search_path = pg_catalog, pg_temp
-set enable_seqscan = off set jit = off set plan_cache_mode = force_custom_plan as $$
+set plan_cache_mode = force_custom_plan as $$
 #variable_conflict use_variable
 declare
   v_among uuid[];
@@ -62,7 +62,8 @@ declare
   v_verdicts json;
 begin
   if concat(query, tenant, template, state, reason, since) !~ '\S' then
-    perform sendledger.refuse('SL040', 'retry needs a filter', 'Name the mail, or give --reason, --state, --template, --tenant or --since.');
+    perform sendledger.refuse('SL040', 'retry needs a filter',
+      'Name the mail, or give --reason, --state, --template, --tenant or --since.');
   end if;
   if query is not null then v_among := (sendledger.find_receipts(query, tenant, null)).ids; end if;
   v_ids := array(

@@ -19,8 +19,7 @@ $$;
 
 -- Each count stops at `counted_up_to`, so that it is quick when it is most needed.
 create or replace function sendledger.status() returns json
-language plpgsql security definer set search_path = pg_catalog, pg_temp
-set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   c_most constant integer := 100000;
   v_now timestamptz := clock_timestamp();
@@ -46,8 +45,7 @@ $$;
 -- What became of the receipts queued in each of the latest `p_slots` spans of time. Only the newest `p_most` are
 -- counted; if there were more, `counted_from` says when the oldest of those was queued.
 create or replace function sendledger.outcomes_over_time(p_span interval, p_slots integer, p_most integer default 100000)
-returns json language plpgsql stable security definer set search_path = pg_catalog, pg_temp
-set enable_seqscan = off set enable_bitmapscan = off set jit = off as $$
+returns json language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
 declare
   v_start timestamptz := date_bin(p_span, statement_timestamp(), '2000-01-01Z') - (p_slots - 1) * p_span;
   v_edges uuid[] := array(select sendledger.first_id_at(v_start + n * p_span) from generate_series(0, p_slots - 1) n);

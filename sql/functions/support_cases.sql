@@ -90,7 +90,8 @@ begin
   from jsonb_array_elements(rules) with ordinality as r (rule, place), lateral (select case
     when jsonb_typeof(rule->'queue') is distinct from 'string' or length(rule->>'queue') not between 1 and 200
       then 'needs a queue of 1 to 200 characters'
-    when rule - array['queue', 'tenant', 'purpose', 'labels'] <> '{}' then 'has a key other than queue, tenant, purpose and labels'
+    when rule - array['queue', 'tenant', 'purpose', 'labels'] <> '{}'
+      then 'has a key other than queue, tenant, purpose and labels'
     when jsonb_typeof(rule->'tenant') <> 'string' then 'has a tenant that is not a string'
     when jsonb_typeof(rule->'labels') <> 'object' then 'has labels that are not an object'
     when rule->'purpose' not in ('"confirm_address"', '"verify_email"', '"reset_password"')

@@ -45,20 +45,22 @@ begin
   if v_added > 0 then
     insert into sendledger.entries (kind, reason, author, facts)
     values ('suppressions_added', p_reason, p_author,
-      jsonb_build_object('count', v_added) || case when p_is_import then '{}' else jsonb_build_object('fingerprints', v_wanted) end);
+      jsonb_build_object('count', v_added)
+        || case when p_is_import then '{}' else jsonb_build_object('fingerprints', v_wanted) end);
   end if;
-  return json_build_object('added', v_added, 'already', cardinality(v_wanted) - v_added, 'lifted', v_given - cardinality(v_wanted));
+  return json_build_object(
+    'added', v_added, 'already', cardinality(v_wanted) - v_added, 'lifted', v_given - cardinality(v_wanted));
 end $$;
 
 -- The fingerprints that an address, a fingerprint or a receipt's id stands for.
 create or replace function sendledger.fingerprints_of(p_who text) returns uuid[] language plpgsql stable as $$
+declare
+  v_id uuid := sendledger.as_id(p_who);
 begin
-  if p_who !~* '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' then
-    return array[sendledger.fingerprint(sendledger.salt(), p_who)];
-  end if;
-  return p_who::uuid
-    || array(select fingerprint from sendledger.attempts where receipt_id = p_who::uuid)
-    || array(select person from sendledger.messages where id = p_who::uuid);
+  if v_id is null then return array[sendledger.fingerprint(sendledger.salt(), p_who)]; end if;
+  return v_id
+    || array(select fingerprint from sendledger.attempts where receipt_id = v_id)
+    || array(select person from sendledger.messages where id = v_id);
 end $$;
 
 -- Newest first. `recipient` comes from the receipt that caused it, until that is erased.

@@ -6,7 +6,8 @@ begin
   return (
     select json_build_object(
       'app_name', coalesce(
-        nullif(b.variables->>'name', ''), nullif(b.from_name, ''), nullif(v.source #>> '{brand,name}', ''), v.source->>'from_name'),
+        nullif(b.variables->>'name', ''), nullif(b.from_name, ''), nullif(v.source #>> '{brand,name}', ''),
+        v.source->>'from_name'),
       'locale', coalesce(
         (select locale from sendledger.attempts where receipt_id = m.id order by batch_id desc limit 1), e.locale),
       'topic_labels', v.source->'topic_labels')
