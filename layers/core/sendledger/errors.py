@@ -9,22 +9,19 @@ class SettingsError(SendledgerError):
     """A setting is missing, malformed or contradicts another."""
 
 
-class Unsendable(SendledgerError):
+class _ReceiptError(SendledgerError):
+    def __init__(self, reason: str, detail: str | None = None) -> None:
+        super().__init__(f"{reason}: {detail}" if detail else reason)
+        self.reason = reason
+        self.detail = detail
+
+
+class Unsendable(_ReceiptError):
     """One message can never be sent. Its receipt fails with this reason."""
 
-    def __init__(self, reason: str, detail: str | None = None) -> None:
-        super().__init__(f"{reason}: {detail}" if detail else reason)
-        self.reason = reason
-        self.detail = detail
 
-
-class Unavailable(SendledgerError):
+class Unavailable(_ReceiptError):
     """Something a message needs cannot be read just now. Its receipt waits, with this reason."""
-
-    def __init__(self, reason: str, detail: str | None = None) -> None:
-        super().__init__(f"{reason}: {detail}" if detail else reason)
-        self.reason = reason
-        self.detail = detail
 
 
 class Throttled(Unavailable):

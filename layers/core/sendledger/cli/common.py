@@ -62,10 +62,14 @@ def printable(value: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in ("" if value is None else str(value)))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [list(headings), *([printable(cell) for cell in row] for row in rows)]
+def aligned(rows: Iterable[Sequence[object]]) -> list[str]:
+    lines = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join(aligned([headings, *rows]))
 
 
 def stop_on_signal() -> "threading.Event":

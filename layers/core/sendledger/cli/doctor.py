@@ -2,12 +2,13 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import BinaryIO
 
 import click
 
-from sendledger.cli.common import database, json_option, printable, report
+from sendledger.cli.common import aligned, database, json_option, report
 from sendledger.errors import SendledgerError
 
 # Only the headers are read, and they come first.
@@ -29,12 +30,12 @@ def doctor(eml: BinaryIO | None, as_json: bool) -> None:
         connected = database()
     findings = examine(os.environ, connected, eml.read(_EML_BYTES) if eml else None)
 
-    width = max(len(finding.check) for finding in findings)
-    lines = []
+    rows: list[Sequence[str]] = []
     for finding in findings:
-        lines.append(f"{finding.level:6}  {finding.check:{width}}  {printable(finding.found)}")
+        rows.append([finding.level, finding.check, finding.found])
         if finding.fix:
-            lines.append(f"{'':{width + 10}}Fix: {printable(finding.fix)}")
+            rows.append(["", "", f"Fix: {finding.fix}"])
+    lines = aligned(rows)
     counts = Counter(finding.level for finding in findings)
     summary = f"{counts['broken']} broken, {counts['risk']} at risk, {counts['ok']} ok."
     report(as_json, findings, "\n".join(lines if counts["broken"] else [*lines, summary]))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sendledger.cli.common import database, json_option, log_to_stderr, printable, report, stop_on_signal
+from sendledger.cli.common import aligned, database, json_option, log_to_stderr, printable, report, stop_on_signal
 from sendledger.errors import SendledgerError
 
 if TYPE_CHECKING:
@@ -67,8 +67,7 @@ def status(as_json: bool) -> None:
         for account in now.sending.accounts
     }
     rows = {"Environment": now.sending.environment, **figures(now), **accounts}
-    width = max(map(len, rows))
-    lines = [f"{name:<{width}}  {value}" for name, value in rows.items()]
+    lines = aligned(rows.items())
     if wrong := troubles(now.sending):
         lines += ["", *wrong]
     report(as_json, now, "\n".join(map(printable, lines)))

@@ -1,64 +1,14 @@
-"""`preview`, `templates check` and `templates push`."""
+"""Commands that check templates and store them."""
 
-import json
-import re
 from pathlib import Path
 from typing import Any
 
 import click
 
-from sendledger.cli import common
-from sendledger.errors import SendledgerError, Unsendable
+from sendledger.cli.common import author, database, json_option, report
+from sendledger.errors import SendledgerError
 
-_EXAMPLE_SITE = "https://example.com"
 _directory = click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
-_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-@click.command(epilog="Example: sendledger preview invoice --data invoice.json --locale pt-BR")
-@click.argument("name")
-@click.option("--data", type=click.Path(path_type=Path), metavar="FILE", help="A JSON object of the variables.")
-@click.option("--locale", help="Such as pt-BR.")
-@click.option(
-    "--templates", "directory", type=click.Path(path_type=Path), metavar="DIR", default="templates", show_default=True
-)
-@click.option(
-    "--kind",
-    type=click.Choice(["member", "group", "verified", "typed", "chat"]),
-    help="Whose footer to show. By default, the first of these that has one.",
-)
-@click.option("--html", is_flag=True, help="Print the HTML body alone, to open in a browser.")
-@common.json_option
-def preview(
-    name: str, data: Path | None, locale: str | None, directory: Path, kind: str | None, html: bool, as_json: bool
-) -> None:
-    """Show a template as it would be sent. Needs no database."""
-    from sendledger.content import files, folder
-    from sendledger.content.templates import KINDS, Template
-
-    sources = folder.load(directory)
-    if not (source := sources.get(name)):
-        raise SendledgerError(f"{directory} has no template {name!r}; {files.suggestion(name, list(sources))}")
-    footers = source.locales["default"].footers
-    try:
-        rendered = Template(source).render(
-            _read_data(data) if data else {},
-            kind=kind or ("member" if "default" in footers else next(each for each in KINDS if each in footers)),
-            locale=locale,
-            recipient_name="Ana Lima",
-            unsubscribe_url=f"{_EXAMPLE_SITE}/unsubscribe/preview" if source.topic else None,
-            link=f"{_EXAMPLE_SITE}/confirm/preview",
-        )
-    except Unsendable as error:
-        fix = " Add it to the file given with --data." if error.reason == "missing_variable" else ""
-        raise SendledgerError(f"This message would fail as {error}.{fix}") from None
-    if as_json:
-        common.report(as_json, rendered, "")
-    elif html and rendered.html is None:
-        raise SendledgerError(f"{name} has no html.mustache, so it is sent as text only.")
-    else:
-        shown = (html and rendered.html) or f"Subject: {rendered.subject}\n\n{rendered.text}"
-        click.echo(_TERMINAL_CONTROLS.sub(lambda found: common.printable(found[0]), shown), nl=False)
 
 
 @click.group(epilog="Example: sendledger templates push templates/")
@@ -68,7 +18,7 @@ def templates() -> None:
 
 @templates.command(epilog="Example: sendledger templates check templates/")
 @_directory
-@common.json_option
+@json_option
 def check(directory: Path, as_json: bool) -> None:
     """List every problem in DIR, with its file and line. Needs no database."""
     from sendledger.content import files, folder
@@ -78,20 +28,20 @@ def check(directory: Path, as_json: bool) -> None:
     except files.BrokenTemplates as error:
         names, problems = [], error.problems
     text = "\n".join(map(str, problems)) or f"No problems in {', '.join(names)}."
-    common.report(as_json, {"templates": names, "problems": problems}, text)
+    report(as_json, {"templates": names, "problems": problems}, text)
     if problems:
         raise SendledgerError(f"Fix the {'problem' if len(problems) == 1 else f'{len(problems)} problems'} listed.")
 
 
 @templates.command(epilog="Example: sendledger templates push templates/")
 @_directory
-@common.json_option
+@json_option
 def push(directory: Path, as_json: bool) -> None:
     """Store every template in DIR, or none if any has a problem. Mail already queued keeps its version."""
     from sendledger.content import folder
 
     sources = folder.load(directory)
-    pushed = common.database().rows(dict[str, Any], "push_templates", p_templates=sources, p_author=common.author())
+    pushed = database().rows(dict[str, Any], "push_templates", p_templates=sources, p_author=author())
     lines = []
     for template in pushed:
         lines.append(
@@ -102,29 +52,7 @@ def push(directory: Path, as_json: bool) -> None:
                 f"  Warning: it requires {', '.join(missing)}, which recent events did not carry."
                 " New events like those will fail."
             )
-    common.report(as_json, pushed, "\n".join(lines))
+    report(as_json, pushed, "\n".join(lines))
 
 
-def _read_data(path: Path) -> dict[str, Any]:
-    from decimal import Decimal
-
-    from sendledger.content.files import BrokenTemplates, Files
-
-    files = Files()
-    if (text := files.text(path)) is None:
-        raise BrokenTemplates(list(files.problems))
-    try:
-        data = json.loads(text, parse_float=Decimal, parse_int=Decimal)
-    except json.JSONDecodeError as error:
-        found = repr(text[error.pos :].partition("\n")[0][:20]) if error.pos < len(text) else "the end of the file"
-        raise SendledgerError(
-            f"{path}:{error.lineno}: not valid JSON at {found}: {error.msg}. JSON has no comments or trailing commas."
-        ) from None
-    except (RecursionError, ArithmeticError):
-        raise SendledgerError(f"{path}: the data is nested too deeply, or a number in it is too large") from None
-    if not isinstance(data, dict):
-        raise SendledgerError(f'{path}:1: the data must be one JSON object, such as {{"total": "49.00 EUR"}}')
-    return data
-
-
-commands = [preview, templates]
+commands = [templates]

@@ -7,14 +7,8 @@ from importlib.resources import files
 
 import mstache
 
-from sendledger.web.http import Response
+from sendledger.web.http import Response, html
 
-_HEADERS = {
-    "content-type": "text/html; charset=utf-8",
-    "cache-control": "no-store",
-    "referrer-policy": "no-referrer",
-    "x-content-type-options": "nosniff",
-}
 _PAGE_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-src 'self'; form-action 'self'; "
     "base-uri 'none'; frame-ancestors 'none'"
@@ -36,11 +30,11 @@ def _source(name: str | bytes) -> str:
 def page(name: str, values: dict[str, object], status: int = 200) -> Response:
     content = mstache.render(_source(name), values, resolver=_source)
     body = mstache.render(_source("layout"), values | {"content": content, "style": _source("style.css")})
-    return Response(status, body, _HEADERS | {"content-security-policy": _PAGE_POLICY})
+    return html(status, body, _PAGE_POLICY)
 
 
-def sandboxed(html: str) -> Response:
-    return Response(200, html + '<base target="_blank">', _HEADERS | {"content-security-policy": _MAIL_POLICY})
+def sandboxed(mail: str) -> Response:
+    return html(200, mail + '<base target="_blank">', _MAIL_POLICY)
 
 
 def with_links(text: str) -> str:

@@ -8,7 +8,7 @@ from sendledger.db.database import Database
 from sendledger.db.errors import DatabaseError
 from sendledger.db.support import Case, Found, Status, Story
 from sendledger.explain import sending, timeline
-from sendledger.web.http import Handler, Request, Response
+from sendledger.web.http import Handler, Request, Response, plain
 from sendledger.web.loopback import is_from_this_machine
 
 _RECEIPTS_PER_PAGE = 25
@@ -29,9 +29,9 @@ class _Console:
     def answer(self, request: Request) -> Response:
         # There is no login, so no other site may reach it by pointing its own name at this machine.
         if not is_from_this_machine(request):
-            return Response(403, "The console answers only at its loopback address.\n", {"content-type": "text/plain"})
+            return plain(403, "The console answers only at its loopback address.")
         if request.method not in ("GET", "HEAD"):
-            return Response(405, "The console only reads.\n", {"content-type": "text/plain", "allow": "GET, HEAD"})
+            return plain(405, "The console only reads.", allow="GET, HEAD")
         try:
             return self._route(request) or self._notice(404, "There is no such page.")
         except DatabaseError as error:

@@ -25,7 +25,9 @@ class DrillOutbox(Outbox):
     """
 
     def __init__(self, outbox: Outbox, receipt: str, account: str, *, loses_answer: bool = False) -> None:
-        vars(self).update(vars(outbox))
+        super().__init__(
+            outbox._database, outbox._environment, lease=outbox._lease, backoff=outbox._backoff, gap=outbox._gap
+        )
         self.accepted_as: str | None = None
         self.setback: Result | None = None
         self._receipt = receipt

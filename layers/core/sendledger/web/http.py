@@ -34,15 +34,18 @@ class Response(Struct):
 
 Handler = Callable[[Request], Response]
 
+# A path can hold a token, and a page someone's mail.
+_PRIVATE = {"cache-control": "no-store", "referrer-policy": "no-referrer", "x-content-type-options": "nosniff"}
 
-def plain(status: int, text: str) -> Response:
-    headers = {
-        "content-type": "text/plain",
-        "cache-control": "no-store",
-        "referrer-policy": "no-referrer",
-        "content-security-policy": "default-src 'none'",
-    }
-    return Response(status, f"{text}\n", headers)
+
+def plain(status: int, text: str, **headers: str) -> Response:
+    ours = {"content-type": "text/plain", "content-security-policy": "default-src 'none'"}
+    return Response(status, f"{text}\n", _PRIVATE | ours | headers)
+
+
+def html(status: int, document: str, policy: str) -> Response:
+    ours = {"content-type": "text/html; charset=utf-8", "content-security-policy": policy}
+    return Response(status, document, _PRIVATE | ours)
 
 
 def answer(handler: Handler, request: Request) -> Response:
