@@ -80,7 +80,8 @@ declare
 begin
   -- Expressions stay out of the statements: there they would be set up afresh for every row.
   foreach v_recipient in array p_recipients loop
-    v_recipient := left(v_recipient, 1000);
+    -- Merely cut short, it could become someone else's address.
+    if length(v_recipient) > 1000 then v_recipient := left(v_recipient, 999) || '@'; end if;
     v_kind := sendledger.recipient_kind(v_recipient);
     v_person := sendledger.person(p_salt, v_recipient);
     v_id := sendledger.new_id(p_now);

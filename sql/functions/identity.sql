@@ -55,25 +55,33 @@ begin
   return 'xn--' || v_out;
 end $$;
 
+-- `lower` alone knows only ASCII in a database whose locale is C, and in a Turkish one it makes I dotless.
+create or replace function sendledger.lower_label(p_label text) returns text language sql immutable as $$
+  select lower(translate(lower(p_label collate "C"),
+    'ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÐÑÒÓÔÕÖØÙÚÛÜÝÞĀĂĄĆĈĊČĎĐĒĔĖĘĚĜĞĠĢĤĦĨĪĬĮĴĶĹĻĽŁŃŅŇŊŌŎŐŒŔŖŘŚŜŞŠŢŤŦŨŪŬŮŰŲŴŶŸŹŻŽȘȚ'
+    'ΆΈΉΊΌΎΏΑΒΓΔΕΖΗΘΙΚΛΜΝΞΟΠΡΣΤΥΦΧΨΩΪΫЀЁЂЃЄЅІЇЈЉЊЋЌЍЎЏАБВГДЕЖЗИЙКЛМНОПРСТУФХЦЧШЩЪЫЬЭЮЯҐ',
+    'àáâãäåæçèéêëìíîïðñòóôõöøùúûüýþāăąćĉċčďđēĕėęěĝğġģĥħĩīĭįĵķĺļľłńņňŋōŏőœŕŗřśŝşšţťŧũūŭůűųŵŷÿźżžșț'
+    'άέήίόύώαβγδεζηθικλμνξοπρστυφχψωϊϋѐёђѓєѕіїјљњћќѝўџабвгдежзийклмнопрстуфхцчшщъыьэюяґ') collate "default")
+$$;
+
 -- Drops a display name and invisible characters, and puts the domain in its ASCII form.
 create or replace function sendledger.bare_address(p_text text) returns text language plpgsql immutable as $$
 declare
   v_address text := regexp_replace(
     normalize(coalesce(substring(p_text from '<([^<>]*)>[^<>]*$'), p_text), nfkc),
-    '[\s\u0085\u00ad\u034f\u061c\u1680\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff]', '', 'g');
+    '[\s\u0085\u00ad\u034f\u061c\u1160\u1680\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\u2800\ufe00-\ufe0f\ufeff]', '', 'g');
   v_domain text := substring(v_address from '@([^@]{1,255})$');
 begin
   if v_domain is null then return v_address; end if;
-  -- Collation "C" first, because a Turkish database would lower I to a dotless one.
   return left(v_address, -length(v_domain)) || (
-    select string_agg(sendledger.punycode(lower(lower(label collate "C") collate "default")), '.' order by place)
+    select string_agg(sendledger.punycode(sendledger.lower_label(label)), '.' order by place)
     from string_to_table(replace(v_domain, U&'\3002', '.'), '.') with ordinality as l (label, place));
 end $$;
 
 create or replace function sendledger.fingerprint(p_salt bytea, p_address text) returns uuid language sql stable as $$
   select sendledger.hash(p_salt, lower(
     case when octet_length(p_address) = length(p_address) and strpos(p_address, '<') = 0
-      then btrim(p_address, E' \t\r\n') else sendledger.bare_address(p_address) end collate "C"))
+      then btrim(p_address, E' \t\r\n\f\x0b') else sendledger.bare_address(p_address) end collate "C"))
 $$;
 
 -- `member` of `member:7`. A null recipient is bad data, and gets a receipt that says so.

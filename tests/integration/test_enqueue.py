@@ -259,3 +259,17 @@ def test_endless_intervals_do_not_block_the_queue(app):
         )
         app.drain()
     assert [receipt.reason for receipt in app.receipts()] == [None, "flap_control"]
+
+
+def test_every_spelling_that_is_mailed_alike_is_one_person(app):
+    spellings = ["ana@bücher.example", "ana@BÜCHER.example", "\u2800ana@bücher.example\u3164"]
+    spellings += ["\vana@xn--bcher-kva.example\f", "ana@почта.example", "ana@ПОЧТА.example"]
+    app.enqueue(recipients=[f"verified:{spelling}" for spelling in spellings])
+    app.drain()
+    assert len(app.mail) == 2
+
+
+def test_overlong_recipient_is_not_cut_into_another_address(app):
+    app.enqueue(recipients=["verified:" + " " * 976 + "ana@example.com.au"])
+    app.drain()
+    assert (app.mail, app.receipt().reason_code) == ([], "bad_address")

@@ -63,6 +63,7 @@ def test_older_code_leaves_a_newer_schema_alone(app):
         ({"lease_seconds": 10}, "three times"),
         ({"redirect_to": "qa@acme.example"}, "Production never redirects"),
         ({"unsubscribe_secret": "short"}, "16 characters"),
+        ({"database_url": "postgresql://u:hunter2@localhost/x?port=-1"}, "must look like postgresql://"),
         ({"database_url": "mysql://u:hunter2@localhost/x"}, "must look like postgresql://"),
     ],
     ids=lambda value: str(value)[:30],

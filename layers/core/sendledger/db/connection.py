@@ -57,6 +57,8 @@ def parse(url: str, ca_file: str | None = None) -> Address:
     host, user = query.get("host") or unquote(parts.hostname or ""), unquote(parts.username or query.get("user", ""))
     if parts.scheme.partition("+")[0] not in ("postgres", "postgresql") or not host or not user:
         raise wrong
+    if not 0 < port < 65_536 or "\0" in unquote(url):
+        raise wrong
     ssl_mode = query.get("sslmode", "disable" if host.startswith("/") or is_loopback(host) else "verify-full")
     if ssl_mode not in _SSL_MODES:
         raise SettingsError(f"sslmode in SENDLEDGER_DATABASE_URL must be one of {', '.join(_SSL_MODES)}.")
