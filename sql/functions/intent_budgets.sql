@@ -23,6 +23,12 @@ begin
   return null;
 end $$;
 
+-- Many mailboxes take mail under any +tag, and some ignore dots, so all those spellings share one budget.
+create or replace function sendledger.mailbox_of(p_recipient text) returns uuid language sql stable as $$
+  select sendledger.fingerprint(sendledger.salt(), regexp_replace(
+    sendledger.bare_address(sendledger.recipient_name(left(p_recipient, 1000))), '\+.*(?=@)|\.(?=.*@)', '', 'g'))
+$$;
+
 -- Takes one message from each budget, or from none. Answers with the scope that has run out, or null.
 create or replace function sendledger.spend_budgets(p_tenant text, p_member uuid, p_address uuid, p_now timestamptz)
 returns text language plpgsql as $$

@@ -104,7 +104,7 @@ begin
     perform sendledger.refuse('SL020', 'other mail with this template already has this key', 'Use a new key.');
   end if;
   if v_kind = 'typed' then
-    v_spent := sendledger.spend_budgets(p_tenant, v_intent.member_person, v_person, v_now);
+    v_spent := sendledger.spend_budgets(p_tenant, v_intent.member_person, sendledger.mailbox_of(p_recipient), v_now);
   end if;
   update sendledger.intents
   set event_id = v_intent.event_id, receipt_id = v_intent.receipt_id, over_budget = v_spent is not null,
@@ -122,8 +122,8 @@ create or replace function sendledger.request_address_confirmation(
   template text default null, locale text default null, request_id text default null, labels jsonb default '{}',
   expires_in interval default null, member text default null
 ) returns uuid language sql security definer set search_path = pg_catalog, pg_temp as $$
-  select sendledger.add_intent(
-    'confirm_address', key collate "default", recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
+  select sendledger.add_intent('confirm_address',
+    key collate "default", recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
 $$;
 
 create or replace function sendledger.request_email_verification(
@@ -131,8 +131,8 @@ create or replace function sendledger.request_email_verification(
   template text default null, locale text default null, request_id text default null, labels jsonb default '{}',
   expires_in interval default null, member text default null
 ) returns uuid language sql security definer set search_path = pg_catalog, pg_temp as $$
-  select sendledger.add_intent(
-    'verify_email', key collate "default", recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
+  select sendledger.add_intent('verify_email',
+    key collate "default", recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
 $$;
 
 create or replace function sendledger.request_password_reset(
@@ -140,6 +140,6 @@ create or replace function sendledger.request_password_reset(
   template text default null, locale text default null, request_id text default null, labels jsonb default '{}',
   expires_in interval default null, member text default null
 ) returns uuid language sql security definer set search_path = pg_catalog, pg_temp as $$
-  select sendledger.add_intent(
-    'reset_password', key collate "default", recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
+  select sendledger.add_intent('reset_password',
+    key collate "default", recipient, tenant, data, url, template, locale, request_id, labels, expires_in, member)
 $$;

@@ -60,6 +60,16 @@ def test_budgets_hold_under_concurrent_requests_and_come_back(app, links, scope,
     assert links.status(links.confirm("later", **options(99))).state == "queued"
 
 
+def test_every_spelling_of_a_mailbox_shares_its_budget(app, links):
+    spellings = ["ana+1@example.com", "Ana <ANA+2+3@example.com>", "a.na@example.com", "a.n.a+x.y@example.com"]
+    others = ["anna+1@example.com", "ana@exam.ple.com"]
+    links.call("set_budget", "address", 1, timedelta(hours=1))
+    states = [links.status(links.confirm(text, f"typed:{text}")).state for text in [*spellings, *others]]
+    assert states == ["queued", "failed", "failed", "failed", "queued", "queued"]
+    app.drain()
+    assert sorted(mail.to for mail in app.mail) == sorted([spellings[0], *others])
+
+
 def test_request_over_budget_neither_raises_nor_supersedes(links):
     for number in range(5):
         links.confirm(f"key:{number}")
