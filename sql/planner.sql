@@ -1,5 +1,6 @@
 -- The tables swing between empty and huge faster than statistics follow, a connection keeps its plans, and a plan made
 -- for an empty table is ruinous on a full one. So these functions, and all that they call, use indexes only.
+-- That still leaves a join free to walk a whole index, so they join as `lateral (… where id = … limit 1)`.
 do $$
 declare
   c_by_index constant text := 'set enable_seqscan = off set jit = off';
@@ -16,6 +17,8 @@ begin
         'tidy', 'wipe_sensitive_fields', 'expire_overdue', 'health', 'apply_retention']),
       (c_in_index_order, array['status', 'outcomes_over_time']),
       (c_by_index, array[
+        'request_address_confirmation', 'request_email_verification', 'request_password_reset', 'find_intent', 'redeem',
+        'visit_confirmation', 'visit_unsubscribe', 'topics', 'set_topic', 'report_missing_email', 'close_support_case',
         'create_once', 'read_receipts', 'read_event', 'read_events_by_key', 'read_intent', 'read_support_case',
         'read_support_cases', 'look_up', 'receipts_by_id', 'recent_receipts', 'retry', 'erase', 'export'])
     ) wanted (settings, names)

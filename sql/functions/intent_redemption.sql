@@ -50,7 +50,8 @@ begin
     perform sendledger.refuse('SL002', 'purpose must be confirm_address, verify_email or reset_password',
       'The token comes first: redeem(token, purpose).');
   end if;
-  select i.* into v_intent from sendledger.intent_tokens t join sendledger.intents i on i.id = t.intent_id
+  select i.* into v_intent
+  from sendledger.intent_tokens t, lateral (select * from sendledger.intents where id = t.intent_id limit 1) i
   where t.token_hash = v_hash and i.purpose = redeem.purpose collate "default" and i.id = coalesce(intent, i.id)
     and (address is null or t.fingerprint = sendledger.fingerprint(sendledger.salt(), left(address collate "default", 1000)));
   outcome := sendledger.spend_link(v_intent.id);
@@ -73,7 +74,8 @@ declare
   v_intent sendledger.intents;
   v_outcome text;
 begin
-  select i.* into v_intent from sendledger.intent_tokens t join sendledger.intents i on i.id = t.intent_id
+  select i.* into v_intent
+  from sendledger.intent_tokens t, lateral (select * from sendledger.intents where id = t.intent_id limit 1) i
   where t.token_hash = p_token_hash and i.url is null and i.purpose <> 'reset_password';
   v_outcome := case when p_pressed then sendledger.spend_link(v_intent.id) else sendledger.link_outcome(v_intent.id) end;
   return case when v_outcome <> 'invalid' then json_build_object(

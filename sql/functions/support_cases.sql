@@ -66,11 +66,12 @@ begin
   end if;
   with closed as (
     update sendledger.cases c set closed_at = clock_timestamp(), closed_by = close_support_case.author
-    where c.id = close_support_case.id and c.closed_at is null returning c.*
+    -- Asked for `closed_at is null`, the planner may walk the index of all open cases.
+    where c.id = close_support_case.id and c.closed_by is null returning c.*
   )
   insert into sendledger.entries (receipt_id, kind, author, facts)
   select i.receipt_id, 'case_closed', closed.closed_by, jsonb_build_object('case', closed.id)
-  from closed join sendledger.intents i on i.id = closed.intent_id;
+  from closed, lateral (select * from sendledger.intents its where its.id = closed.intent_id limit 1) i;
   return found;
 end $$;
 

@@ -12,9 +12,9 @@ begin
         (select locale from sendledger.attempts where receipt_id = m.id order by batch_id desc limit 1), e.locale),
       'topic_labels', v.source->'topic_labels')
     from sendledger.messages m
-    join sendledger.events e on e.id = m.event_id
-    join sendledger.template_versions v on v.id = e.version_id
-    left join sendledger.brands b on b.id = e.brand_id
+    cross join lateral (select * from sendledger.events where id = m.event_id limit 1) e
+    cross join lateral (select * from sendledger.template_versions where id = e.version_id limit 1) v
+    left join lateral (select * from sendledger.brands where id = e.brand_id limit 1) b on true
     where m.id = p_receipt);
 end $$;
 
@@ -42,7 +42,8 @@ declare
   v_scope record;
 begin
   select m.person, e.tenant, e.topic into v_scope
-  from sendledger.messages m join sendledger.events e on e.id = m.event_id where m.id = p_receipt and e.topic is not null;
+  from sendledger.messages m, lateral (select * from sendledger.events where id = m.event_id limit 1) e
+  where m.id = p_receipt and e.topic is not null;
   if not found then return 'null'; end if;
   if p_subscribed is not null then
     perform sendledger.choose_topic(v_scope.person, v_scope.tenant, v_scope.topic, p_subscribed, p_receipt);
@@ -58,7 +59,8 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   v_person uuid := sendledger.person(sendledger.salt(), left(recipient collate "default", 1000));
   v_locale text collate "default" := replace(lower(btrim(split_part(locale collate "default", '.', 1))), '_', '-') || '-';
-  v_left text[] collate "default" := array(select o.topic from sendledger.opt_outs o where o.person = v_person and o.tenant = topics.tenant collate "C");
+  v_left text[] collate "default" := array(
+    select o.topic from sendledger.opt_outs o where o.person = v_person and o.tenant = topics.tenant collate "C");
 begin
   perform sendledger.check_person(recipient collate "default");
   return query
@@ -85,6 +87,6 @@ begin
     perform sendledger.refuse('SL021', format('no template has the topic "%s"', left(topic, 200)),
       'sendledger.topics(recipient) lists them.');
   end if;
-  perform sendledger.choose_topic(
-    sendledger.person(sendledger.salt(), left(recipient collate "default", 1000)), tenant collate "default", topic, subscribed, null);
+  perform sendledger.choose_topic(sendledger.person(sendledger.salt(), left(recipient collate "default", 1000)),
+    tenant collate "default", topic, subscribed, null);
 end $$;

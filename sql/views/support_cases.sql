@@ -6,5 +6,5 @@ select c.id, c.intent_id, i.receipt_id, i.tenant collate "default" as tenant, i.
     else coalesce(r.reason_code, r.state) end as outcome,
   i.labels, c.opened_at, c.closed_at, c.closed_by
 from sendledger.cases c
-join sendledger.intents i on i.id = c.intent_id
-left join sendledger.receipts r on r.id = i.receipt_id;
+cross join lateral (select * from sendledger.intents where id = c.intent_id limit 1) i
+left join lateral (select * from sendledger.receipts where id = i.receipt_id limit 1) r on true;
