@@ -89,6 +89,15 @@ def test_a_request_that_waited_for_the_first_is_answered_as_a_repeat(app, api):
     assert waiting.result().status == 200
 
 
+def test_a_key_is_the_same_between_quotes(api):
+    first, again = (api.post("/v1/events", EVENT, key) for key in ('"signup:7"', "signup:7"))
+    assert (first.status, again.status, again.json()["key"]) == (202, 200, "signup:7")
+
+
+def test_a_time_without_seconds_or_offset_is_answered_with_an_example(api):
+    assert "T09:00:00Z" in api.post("/v1/events", EVENT | {"send_at": "2027-03-01T09:00"}, "k").json()["detail"]
+
+
 def test_a_key_first_used_from_sql_is_honoured(app, api):
     event = app.enqueue("k", data=EVENT["data"])
     assert problem(api.post("/v1/events", EVENT | {"data": {}}, "k")) == (422, "key-reused")
@@ -158,7 +167,8 @@ def test_a_verification_is_confirmed_and_confirming_again_is_harmless(app, api):
 
     assert problem(api.post(f"/v1/email-verifications/{other['id']}/confirm", token)) == (422, "link-invalid")
     assert problem(api.post("/v1/password-resets/redeem", token)) == (422, "link-invalid")
-    first, second = (api.post(f"{path}/confirm", token).json() for _ in range(2))
+    assert problem(api.post(f"{path}/confirm", token | {"address": "bo@example.com"})) == (422, "link-invalid")
+    first, second = (api.post(f"{path}/confirm", token | more).json() for more in ({"address": "ana@example.com"}, {}))
     assert (first["outcome"], first["member"], second["outcome"]) == ("success", "7", "already_done")
     assert [intent["state"] for intent in api.get("/v1/email-verifications?key=signup:7")["items"]] == ["verified"]
     assert problem(api.request("GET", path.replace("email-verifications", "password-resets"))) == (404, "not-found")

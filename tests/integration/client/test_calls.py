@@ -182,7 +182,8 @@ def test_a_reset_is_redeemed_in_the_apps_transaction(app, client):
     assert Client(connection).redeem(token, "reset_password").member == "7"
     connection.rollback()
     assert not client.redeem(token, "verify_email")
-    assert client.redeem(token, "reset_password", intent)
+    assert not client.redeem(token, "reset_password", address="bo@example.com")
+    assert client.redeem(token, "reset_password", intent, address="Ana@example.com")
     again = client.redeem(token, "reset_password")
     assert (bool(again), again.outcome) == (False, "already_done")
     assert client.intent(intent).state == "redeemed"
@@ -240,6 +241,8 @@ def test_a_type_checker_sees_each_calls_arguments_and_result(tmp_path):
 def test_erasure_stops_mail_and_forgets_the_person(app, client):
     client.enqueue("a", "note", ANA, {"n": "Ana Lima"})
     client.enqueue("b", "note", ["verified:bo@example.com"], tenant="acme")
+    assert [message["data"] for message in client.export(ANA[0])["messages"]] == [{"n": "Ana Lima"}]
+    assert client.export(ANA[0], tenant="acme")["messages"] == []
     assert client.erase(ANA[0], names=["Ana Lima"], search_other_mail=False, author="app").stopped == 1
     assert client.erase_tenant("acme", at_most=10).stopped == 1
     app.drain()

@@ -67,6 +67,8 @@ def _explain(error: msgspec.ValidationError) -> str:
     problem, _, place = str(error).partition(" - at `$.")
     if place == "recipients`" and "got" in problem:
         return 'recipients must be a list, such as ["member:7"].'
+    if "RFC3339 encoded datetime" in problem:
+        problem += ". Give seconds and an offset, as in 2027-03-01T09:00:00Z"
     return f"{place.removesuffix('`')}: {problem}." if place else f"{problem}."
 
 

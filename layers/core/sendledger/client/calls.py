@@ -121,6 +121,7 @@ class Redeem(Call[Redemption]):
     token: str
     purpose: Purpose
     intent: UUID | None = None
+    address: str | None = None
 
 
 class ReadIntent(Call[Intent | None]):
@@ -229,4 +230,14 @@ class EraseTenant(Call[Erased]):
 
     tenant: str
     at_most: Count | None = None
+    author: str | None = None
+
+
+class Export(Call[dict[str, Any]]):
+    """All that is held about a recipient, in one tenant or by default in all."""
+
+    function = "export"
+
+    recipient: str
+    tenant: str | None = None
     author: str | None = None

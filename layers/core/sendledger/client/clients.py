@@ -82,6 +82,7 @@ class Client:
     set_support_rules = _blocking(_one(calls.SetSupportRules))
     erase = _blocking(_one(calls.Erase))
     erase_tenant = _blocking(_one(calls.EraseTenant))
+    export = _blocking(_one(calls.Export))
 
 
 class AsyncClient:
@@ -111,3 +112,4 @@ class AsyncClient:
     set_support_rules = _awaited(_one(calls.SetSupportRules))
     erase = _awaited(_one(calls.Erase))
     erase_tenant = _awaited(_one(calls.EraseTenant))
+    export = _awaited(_one(calls.Export))

@@ -18,6 +18,7 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 LARGEST_BODY = 3_000_000
 IDEMPOTENCY_KEY = re.compile(r"[!-~]([ -~]{0,253}[!-~])?")
+_QUOTED = re.compile(r'"([^"]+)"')  # as the IETF's draft writes a key
 
 
 class ApiSettings(msgspec.Struct):
@@ -55,6 +56,8 @@ class Exchange(msgspec.Struct):
 
     def idempotency_key(self) -> str:
         key = self.request.headers.get("idempotency-key", "").strip()
+        if quoted := _QUOTED.fullmatch(key):
+            key = quoted[1]
         if not IDEMPOTENCY_KEY.fullmatch(key):
             raise Problem(
                 "bad-request",

@@ -93,7 +93,7 @@ def _intents(purpose: Purpose, exchange: Exchange, query: Arguments) -> shapes.I
 
 
 def _redeem(purpose: Purpose, exchange: Exchange, body: Arguments) -> Redemption:
-    redemption = exchange.ask(Redemption, "redeem", body["token"], purpose, exchange.id)
+    redemption = exchange.ask(Redemption, "redeem", body["token"], purpose, exchange.id, body["address"])
     exchange.log_facts["id"] = redemption.intent_id and str(redemption.intent_id)
     # Confirming twice is harmless. A second reset must not look like a first to a caller that checks only the status.
     if redemption or (redemption.outcome == "already_done" and purpose != "reset_password"):

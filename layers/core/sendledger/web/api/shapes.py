@@ -64,6 +64,7 @@ class NewLink(_Given, kw_only=True):
 
 class Token(_Given):
     token: str
+    address: Annotated[str | None, Meta(description="A link that went to any other address is invalid.")] = None
 
 
 class Closing(_Given):
