@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, cast
 
 import click
 
+from sendledger.errors import SendledgerError
+
 if TYPE_CHECKING:
     import threading
 
@@ -46,6 +48,14 @@ def author() -> str:
     if deployed := stack():
         return deployed.caller
     return os.environ.get("SENDLEDGER_AUTHOR") or getpass.getuser()
+
+
+def require_local_extra() -> None:
+    from importlib.util import find_spec
+
+    if not find_spec("aiohttp"):
+        command = click.get_current_context().command_path
+        raise SendledgerError(f"`{command}` needs the `local` extra: install sendledger again as sendledger[local].")
 
 
 def report(as_json: bool, facts: object, text: str) -> None:

@@ -2,16 +2,14 @@
 
 import click
 
-from sendledger.cli.common import json_option, report
+from sendledger.cli.common import json_option, report, require_local_extra
 
 
 @click.command(epilog="Example: sendledger demo")
 @json_option
 def demo(as_json: bool) -> None:
     """Send mail through a crash, on a throwaway Postgres and a stand-in provider."""
-    from sendledger.testing import require_local_extra
-
-    require_local_extra("`sendledger demo`")
+    require_local_extra()
     from sendledger.testing.demo import run
 
     lines: list[str] = []

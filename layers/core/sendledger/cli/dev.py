@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sendledger.cli.common import author, json_option, log_to_stderr, printable, report, stop_on_signal
+from sendledger.cli.common import (
+    author,
+    json_option,
+    log_to_stderr,
+    printable,
+    report,
+    require_local_extra,
+    stop_on_signal,
+)
 from sendledger.errors import SendledgerError
 
 if TYPE_CHECKING:
@@ -72,14 +80,9 @@ def dev(port: int, templates: Path, as_json: bool) -> None:
 
 
 def _check_setup(templates: Path) -> None:
-    from importlib.util import find_spec
-
     from sendledger import settings
 
-    if not find_spec("aiohttp"):
-        raise SendledgerError(
-            "`sendledger dev` needs the `local` extra: install sendledger again as sendledger[local]."
-        )
+    require_local_extra()
     if not os.environ.get("SENDLEDGER_DATABASE_URL", "").strip():
         raise SendledgerError("SENDLEDGER_DATABASE_URL is not set here. Run: sendledger init")
     if (environment := settings.environment(os.environ)) != "development":

@@ -21,7 +21,6 @@ from sendledger.web.http import Handler, Request, Response, answer
 
 _RECEIPT = "select (select to_json(r) from sendledger.receipts r where id = $1)"
 _PROVIDERS = tuple(f"{settings.PREFIX}{name.upper()}_" for name in providers.NAMES)
-_SITE_ROUTES = ("unsubscribe", "confirm", "webhooks", "v1")
 
 
 class Origin(msgspec.Struct):
@@ -88,7 +87,7 @@ class Sandbox:
             raise SendledgerError(f"The webhook handler answered {status} to the stand-in's event.")
 
     def _route(self, request: Request) -> Response:
-        if self.pages and request.segments[0] not in _SITE_ROUTES:
+        if self.pages and request.segments[0] not in site.ROUTES:
             return self.pages(request)
         return self._site(request)
 

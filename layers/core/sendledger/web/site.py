@@ -8,7 +8,7 @@ from sendledger.settings import Environ
 from sendledger.web.http import Handler, Request, Response, plain
 from sendledger.web.loopback import is_from_this_machine
 
-_MODULES = {"unsubscribe": "links", "confirm": "links", "webhooks": "feedback", "v1": "api"}
+ROUTES = {"unsubscribe": "links", "confirm": "links", "webhooks": "feedback", "v1": "api"}
 
 
 def build(environ: Environ, database: Database) -> Handler:
@@ -18,7 +18,7 @@ def build(environ: Environ, database: Database) -> Handler:
         return built
 
     def route(request: Request) -> Response:
-        module = _MODULES.get(request.segments[0])
+        module = ROUTES.get(request.segments[0])
         # No IAM guards the API here, so it must not be reachable through the proxy that publishes the links.
         if module is None or (module == "api" and not is_from_this_machine(request)):
             return plain(404, "Not found.")
