@@ -14,6 +14,7 @@ MAX_DEPTH = 100
 Kind = Literal["text", "escaped", "raw", "section", "inverted", "end", "partial", "silent"]
 
 _LINE_END = re.compile(r"[ \t]*(\r?\n|\Z)")
+_TOO_DEEP = f"sections are nested more than {MAX_DEPTH} deep"
 _FAULTS = {
     mstache.UnclosedSectionException: "this section is never closed",
     mstache.UnopenedSectionException: "this closes a section that is not the one open here",
@@ -38,6 +39,7 @@ class Node(Struct):
 
 
 def parse(template: str) -> list[Node]:
+    _refuse_deep_nesting(template)
     nodes = list(_tokens(template))
     _drop_standalone_lines(nodes)
     levels: list[list[Node]] = [[]]
@@ -49,8 +51,18 @@ def parse(template: str) -> list[Node]:
         if node.kind in ("section", "inverted"):
             levels.append(node.children)
             if len(levels) > MAX_DEPTH:
-                raise BadMustache(node.line, f"sections are nested more than {MAX_DEPTH} deep")
+                raise BadMustache(node.line, _TOO_DEEP)
     return levels[0]
+
+
+def _refuse_deep_nesting(template: str) -> None:
+    """Before mstache sees it: it copies the source of every section, so deep nesting would take gigabytes."""
+    depth, position, opener = 0, 0, "{{"
+    while tag := re.compile(re.escape(opener) + r"(?:([#^])|(/)|=\s*(\S{1,100}))").search(template, position):
+        depth += bool(tag[1]) - bool(tag[2])
+        position, opener = tag.end(), tag[3] or opener
+        if depth >= MAX_DEPTH:
+            raise BadMustache(template.count("\n", 0, tag.start()) + 1, _TOO_DEEP)
 
 
 def tags(nodes: list[Node]) -> Iterator[Node]:
