@@ -41,6 +41,7 @@ def test_accepted(text, address, name):
         ("@example.com", "nothing before"),
         ("a@@example.com", "more than one @"),
         ("zoë@example.com", "not ASCII"),
+        ("=?utf-8?q?ana?=@example.com", "encoded word"),
         ("a..b@example.com", "misplaced dot"),
         ("Ana ana@example.com", "a space"),
         ("a@example.com, b@example.com", "more than one @"),

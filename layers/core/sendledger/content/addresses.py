@@ -51,6 +51,8 @@ def parse_address(address: str, name: str = "") -> Mailbox:
         raise _bad("it has no @")
     if not _LOCAL_PART.fullmatch(local_part):
         raise _bad(_fault_in(local_part))
+    if "=?" in local_part:  # Mail software may decode it, and deliver to another address than the one we know.
+        raise _bad("the part before the @ looks like a MIME encoded word")
     address = f"{local_part}@{_ascii_domain(domain)}"
     if len(local_part) > 64 or len(address) > 254:
         raise _bad("it is too long")

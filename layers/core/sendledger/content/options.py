@@ -55,7 +55,7 @@ def _fields(value: object) -> list[str]:
 
 def _choice(choices: tuple[str, ...]) -> Callable[[object], str]:
     def read(value: object) -> str:
-        if (choice := str(value).strip().lower()) not in choices:
+        if not isinstance(value, str) or (choice := value.strip().lower()) not in choices:
             raise _Wrong(f"must be one of {', '.join(choices)}")
         return choice
 
@@ -63,7 +63,7 @@ def _choice(choices: tuple[str, ...]) -> Callable[[object], str]:
 
 
 def _duration(value: object) -> int:
-    text = str(value).strip().lower()
+    text = value.strip().lower() if isinstance(value, str) else ""
     amounts = re.findall(_AMOUNT, text) if re.fullmatch(rf"(?:{_AMOUNT}\s*)+", text) else []
     if not amounts or any(unit not in _UNITS for _, unit in amounts):
         raise _Wrong('must be a duration such as "30 minutes", "1 hour 30 minutes" or "3 days"')
@@ -93,7 +93,8 @@ def _brand(value: object) -> dict[str, object]:
     for name, item in value.items():
         if name in _READERS and name != "footer":
             raise _Wrong(f"holds {name!r}, which is a setting: move that line above [brand]")
-        if not isinstance(item, str | int) or "\0" in f"{name}{item}":
+        is_plain = isinstance(item, str) or (isinstance(item, int) and item.bit_length() < 64)
+        if not is_plain or "\0" in f"{name}{item}":
             raise _Wrong(f"variable {name!r} must be text in quotes, a whole number, true or false")
     return value
 
