@@ -2,10 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from sendledger.errors import Unavailable
+
+# Postgres can store neither a NUL nor half a surrogate pair.
+Storable = Annotated[str, Meta(pattern=r"^[^\x00\ud800-\udfff]+$")]
 
 
 class Member(Struct, frozen=True):

@@ -17,7 +17,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from sendledger import settings
-from sendledger.directory.base import Directory, Member, Page, unreadable
+from sendledger.directory.base import Directory, Member, Page, Storable, unreadable
 from sendledger.errors import SettingsError
 
 PAGE_SIZE = 60  # The most that Cognito gives.
@@ -30,6 +30,25 @@ class _Settings(msgspec.Struct):
     cognito_user_pool_id: str
     cognito_rate_limit: Annotated[float, msgspec.Meta(gt=0)] = 60
     directory_timeout_seconds: settings.Seconds = 5
+
+
+class _Attribute(msgspec.Struct, rename="pascal"):
+    name: str
+    value: str = ""
+
+
+class _User(msgspec.Struct, rename="pascal"):
+    enabled: bool
+    user_attributes: list[_Attribute]
+
+
+class _Listed(msgspec.Struct, rename="pascal"):
+    username: Storable
+
+
+class _Listing(msgspec.Struct, rename="pascal"):
+    users: list[_Listed]
+    next_token: Storable | None = None
 
 
 class CognitoDirectory(Directory):
@@ -73,11 +92,13 @@ class CognitoDirectory(Directory):
         self._reads.wait()
         try:
             # Not ListUsers: it lags, and would call someone who has just signed up "no such member".
-            user = self._client.admin_get_user(UserPoolId=self._pool, Username=username)
+            answer = self._client.admin_get_user(UserPoolId=self._pool, Username=username)
         except self._client.exceptions.UserNotFoundException:
             return None
-        attributes = {attribute["Name"]: attribute.get("Value", "") for attribute in user["UserAttributes"]}
-        usable = user["Enabled"] and (attributes.get("email_verified", "").lower() == "true" or not verified_only)
+        user = msgspec.convert(answer, _User)
+        # Users write their own attributes, and half a surrogate pair in one must not hold up the batch.
+        attributes = {one.name: one.value.encode(errors="replace").decode() for one in user.user_attributes}
+        usable = user.enabled and (attributes.get("email_verified", "").lower() == "true" or not verified_only)
         name = attributes.get("name") or f"{attributes.get('given_name', '')} {attributes.get('family_name', '')}"
         return Member((attributes.get("email") or None) if usable else None, name.strip(), attributes.get("locale"))
 
@@ -94,7 +115,8 @@ class CognitoDirectory(Directory):
             # A missing pool answers like a missing group, but fails this call too.
             self._client.list_groups(UserPoolId=self._pool, Limit=1)
             return Page([], None)
-        return Page([user["Username"] for user in answer["Users"]], answer.get("NextToken") or None)
+        page = msgspec.convert(answer | {"NextToken": answer.get("NextToken") or None}, _Listing)
+        return Page([user.username for user in page.users], page.next_token)
 
 
 class _Pace:
@@ -122,6 +144,8 @@ def _reading() -> Iterator[None]:
         raise unreadable(code if code.isalnum() else "refused") from None
     except BotoCoreError as error:
         raise unreadable(type(error).__name__) from None
+    except Exception:  # botocore trusts an answer to have the shape that its model gives
+        raise unreadable("malformed_answer") from None
 
 
 def _can_exist(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Annotated, TypeVar
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -11,14 +11,12 @@ from msgspec import Struct
 from urllib3.exceptions import HTTPError, NewConnectionError, SSLError
 
 from sendledger import settings
-from sendledger.directory.base import Directory, Member, Page, unreadable
+from sendledger.directory.base import Directory, Member, Page, Storable, unreadable
 from sendledger.errors import SettingsError
 
 IDS_PER_REQUEST = 500
 MAX_ANSWER_BYTES = 2 * 1024 * 1024
 
-# Postgres cannot store a NUL.
-_Storable = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]+$")]
 _Answer = TypeVar("_Answer")
 
 
@@ -41,8 +39,8 @@ class _Members(Struct):
 
 
 class _Group(Struct):
-    members: list[_Storable | int]
-    resume: _Storable | None
+    members: list[Storable | int]
+    resume: Storable | None
 
 
 class HttpDirectory(Directory):
