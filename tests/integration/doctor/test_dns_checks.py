@@ -9,9 +9,12 @@ import dns.rrset
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sendledger.doctor.dns import check_dns
 from sendledger.providers.base import DnsFacts
+from tests.strategies import jumble
 
 PUBLIC_KEY = rsa.generate_private_key(65537, 2048).public_key()
 KEY = base64.b64encode(PUBLIC_KEY.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).decode()
@@ -187,3 +190,22 @@ def test_a_record_cannot_put_control_characters_on_the_terminal(check):
     finding = check({(BOUNCE, "TXT"): [r"v=spf1 include:gone.test\027[2J ~all"]})["SPF"]
     assert finding.level == "broken"
     assert finding.found.isprintable()
+
+
+# In a zone file, a backslash and three digits stand for any byte.
+any_byte = st.integers(0, 255).map("\\{:03}".format)
+
+
+def records(start, *pieces):
+    return st.lists(jumble(*pieces, characters=any_byte, most=6).map(start.__add__), min_size=1, max_size=2)
+
+
+@given(
+    records("v=spf1 ", " include:", " redirect=", f" {PROVIDER}", f" include:{BOUNCE}", " all", "..", "%{i}", "a" * 25),
+    records("v=DKIM1; ", "p=", "k=ed25519;", ";", "=", "AAAA"),
+    records("v=DMARC1; ", "p=", "sp=", "reject", "pct=", "psd=y", ";"),
+)
+def test_any_records_give_findings_that_are_safe_to_print(check, spf, dkim, dmarc):
+    findings = check({(BOUNCE, "TXT"): spf, (SELECTOR, "TXT"): dkim, (DMARC, "TXT"): dmarc})
+    assert len(findings) == 4
+    assert all(f"{finding.found}{finding.fix}".isprintable() for finding in findings.values())
