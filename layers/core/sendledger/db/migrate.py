@@ -33,13 +33,7 @@ def script(environment: Environment) -> str:
         f"insert into sendledger.migrations (name) values ('{name}');\nend if;"
         for name, file in zip(names, _scripts("migrations"), strict=True)
     ]
-    definitions = [
-        *_scripts("functions"),
-        *_scripts("views"),
-        _SQL / "planner.sql",
-        _SQL / "roles.sql",
-        *_scripts("grants"),
-    ]
+    definitions = [*_scripts("functions"), *_scripts("views"), _SQL / "planner.sql", _SQL / "grants.sql"]
     return (
         (_SQL / "install.sql")
         .read_text(encoding="utf-8")
