@@ -7,4 +7,5 @@ select c.id, c.intent_id, i.receipt_id, i.tenant collate "default" as tenant, i.
   i.labels, c.opened_at, c.closed_at, c.closed_by
 from sendledger.cases c
 cross join lateral (select * from sendledger.intents where id = c.intent_id limit 1) i
-left join lateral (select * from sendledger.receipts where id = i.receipt_id limit 1) r on true;
+-- Naming the event too keeps the planner from walking all events to find it.
+left join lateral (select * from sendledger.receipts where id = i.receipt_id and event_id = i.event_id limit 1) r on true;

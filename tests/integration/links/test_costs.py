@@ -28,6 +28,7 @@ def rows_read(app, links, connection, name):
     assert call("find_intent", name, "confirm_address") == intent
     assert call("read_intent", intent)["state"] == "sent"
     case = call("report_missing_email", intent)
+    assert call("read_support_case", case)["cause"] == "reported"
     assert call("close_support_case", case, "support")
     assert call("visit_confirmation", token_hash(token), False)["outcome"] == "success"
     assert call("redeem", token, "confirm_address") == "success"
