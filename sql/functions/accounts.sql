@@ -8,23 +8,32 @@ create or replace function sendledger.add_account(p_name text) returns void lang
   on conflict do nothing
 $$;
 
+-- A message to the discard address. `p_maker`, probe or drill, begins its key and its recipient.
+create or replace function sendledger.queue_probe(
+  p_id uuid, p_maker text, p_account text, p_now timestamptz, p_due_at timestamptz, p_stage text
+) returns void language plpgsql as $$
+declare
+  v_event uuid := sendledger.new_id(p_now);
+begin
+  insert into sendledger.events (id, key, key_hash, tenant, template, version_id, priority, batch_cap, holds_sensitive,
+    recipients_hash, created_at, send_at, expires_at, data)
+  values (v_event, p_maker || ':' || v_event, v_event, '', 'sendledger.probe', 0, 0, 1, false, 0, p_now, p_now, 'infinity', '{}');
+  insert into sendledger.messages (id, event_id, person, kind, recipient, via_group)
+  values (p_id, v_event, v_event, 'probe', p_maker || ':' || p_account, false);
+  insert into sendledger.queue (id, due_at, expires_at, priority, batch_cap, stage, channel, tenant)
+  values (p_id, p_due_at, 'infinity', 0, 1, p_stage, 'email', '');
+end $$;
+
 -- Writes the account's probe if one is due and none is live. Answers with its receipt, or with nothing.
 create or replace function sendledger.add_probe(p_account text, p_now timestamptz) returns uuid[] language plpgsql as $$
 declare
-  v_event uuid := sendledger.new_id(p_now);
   v_receipt uuid := sendledger.new_id(p_now);
 begin
   perform from sendledger.accounts where name = p_account for no key update;
   update sendledger.accounts a set probe_receipt = v_receipt
   where name = p_account and probe_due_at <= p_now and not exists (select from sendledger.queue where id = a.probe_receipt);
   if not found then return '{}'; end if;
-  insert into sendledger.events (id, key, key_hash, tenant, template, version_id, priority, batch_cap, holds_sensitive,
-    recipients_hash, created_at, send_at, expires_at, data)
-  values (v_event, 'probe:' || v_event, v_event, '', 'sendledger.probe', 0, 0, 1, false, 0, p_now, p_now, 'infinity', '{}');
-  insert into sendledger.messages (id, event_id, person, kind, recipient, via_group)
-  values (v_receipt, v_event, v_event, 'probe', 'probe:' || p_account, false);
-  insert into sendledger.queue (id, due_at, expires_at, priority, batch_cap, stage, channel, tenant)
-  values (v_receipt, p_now, 'infinity', 0, 1, 'leased', 'email', '');
+  perform sendledger.queue_probe(v_receipt, 'probe', p_account, p_now, p_now, 'leased');
   return array[v_receipt];
 end $$;
 

@@ -117,7 +117,8 @@ begin
     v_looked_up := array_append(v_looked_up, v_other.kind = 'member');
   end loop;
 
-  insert into sendledger.attempts (receipt_id, batch_id, at, fingerprint, content_hash, request_hash, looked_up, redirected, account, locale)
+  insert into sendledger.attempts (receipt_id, batch_id, at, fingerprint, content_hash, request_hash, looked_up,
+    redirected, account, locale)
   select c.id, p_batch, v_now, c.fingerprint, (p.prepared->>'content_hash')::uuid, (p.prepared->>'request_hash')::uuid,
     c.looked_up, p_redirected, v_batch.account, p.prepared->>'locale'
   from unnest(v_cleared, v_fingerprints, v_looked_up) as c (id, fingerprint, looked_up),

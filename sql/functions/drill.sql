@@ -5,7 +5,6 @@ create or replace function sendledger.add_drill(p_environment text, p_account te
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   v_now timestamptz := clock_timestamp();
-  v_event uuid := sendledger.new_id(v_now);
   v_receipt uuid := sendledger.new_id(v_now);
 begin
   if not exists (select from sendledger.accounts where name = p_account) then perform sendledger.add_account(p_account); end if;
@@ -13,13 +12,7 @@ begin
     select from sendledger.accounts where name = p_account and (paused_by_operator or paused_at is not null)) then
     perform sendledger.refuse('SL030', 'sending is paused', 'See why with: sendledger status');
   end if;
-  insert into sendledger.events (id, key, key_hash, tenant, template, version_id, priority, batch_cap, holds_sensitive,
-    recipients_hash, created_at, send_at, expires_at, data)
-  values (v_event, 'drill:' || v_event, v_event, '', 'sendledger.probe', 0, 0, 1, false, 0, v_now, v_now, 'infinity', '{}');
-  insert into sendledger.messages (id, event_id, person, kind, recipient, via_group)
-  values (v_receipt, v_event, v_event, 'probe', 'drill:' || p_account, false);
-  insert into sendledger.queue (id, due_at, expires_at, priority, batch_cap, stage, channel, tenant)
-  values (v_receipt, v_now + interval '1 hour', 'infinity', 0, 1, 'waiting', 'email', '');
+  perform sendledger.queue_probe(v_receipt, 'drill', p_account, v_now, v_now + interval '1 hour', 'waiting');
   return v_receipt;
 end $$;
 

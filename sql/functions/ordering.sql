@@ -30,7 +30,8 @@ begin
   return exists (
     select from sendledger.collapsed_with(p_message) newer,
       lateral (select follows, cancelled_at from sendledger.events where id = newer.event_id limit 1) e
-    where (newer.due_at, newer.event_id) > (p_message.collapse_due_at, p_event.id) and newer.due_at <= p_now and e.cancelled_at is null
+    where (newer.due_at, newer.event_id) > (p_message.collapse_due_at, p_event.id) and newer.due_at <= p_now
+      and e.cancelled_at is null
       and coalesce(newer.final_state, 'sent') = 'sent'
       and (e.follows is distinct from p_event.template or exists (
         select from sendledger.collapsed_with(p_message) told

@@ -129,7 +129,8 @@ begin
     set stage = case when v_due > v_now then 'waiting' else 'ready' end,
       -- With no wait, it goes back to its old place in line.
       due_at = case when v_due > v_now then least(v_due, expires_at)
-        else (select e.send_at from sendledger.events e where e.id = (select event_id from sendledger.messages where id = p_id)) end,
+        else (select e.send_at from sendledger.events e
+          where e.id = (select event_id from sendledger.messages where id = p_id)) end,
       batch_id = null, attempted_in = null, missed_at = null, reason = v_reason, detail = p_detail,
       tries = v_tries, setbacks = least(setbacks + v_rule.backs_off::integer, 100),
       -- Whatever shared a batch with poison travels in smaller ones, until the culprit is alone.

@@ -59,9 +59,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   perform from sendledger.queue where id = any(array(select jsonb_object_keys(p_found)::uuid)) order by id for update;
   insert into sendledger.entries (receipt_id, kind, author) select jsonb_object_keys(p_found)::uuid, 'recovered', p_author;
-  perform sendledger.mark_sent(
-    (select coalesce(jsonb_object_agg(key, value -> 0), '{}') from jsonb_each(p_found)), p_account, 'found');
-  perform sendledger.note_duplicate(key::uuid, copy) from jsonb_each(p_found), jsonb_array_elements_text(value - 0) copy;
+  perform sendledger.mark_found(p_found, p_account, null);
 end $$;
 
 -- Ends mail that may have been sent and that nobody can be asked about.

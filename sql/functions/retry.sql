@@ -35,6 +35,7 @@ begin
     select m.id from sendledger.messages m where m.event_id = any(v_expired) and m.final_state is null), 'expired', 'expired');
   update sendledger.events set expires_at = v_now + least(expires_at - send_at, '72 hours') where id = any(v_expired);
   update sendledger.messages set final_state = null, finished_at = null, reason = null, detail = null where id = any(p_ids);
+  -- The rows that add_receipts made. Keep the two alike.
   insert into sendledger.queue (id, due_at, expires_at, priority, batch_cap, ordered, stage, channel, tenant)
   select m.id, greatest(e.send_at, v_now), e.expires_at, e.priority,
     case when m.kind = 'group' then 1 else e.batch_cap end,

@@ -8,7 +8,8 @@ declare
   v_ids uuid[] := array(
     select q.id from sendledger.queue q, lateral (select * from sendledger.batches where id = q.attempted_in limit 1) b
     where q.stage = 'leased' and q.due_at <= v_now
-      and b.attempted_at + make_interval(secs => coalesce((p_windows ->> split_part(b.account, '/', 1))::float8, p_longest)) <= v_now
+      and b.attempted_at
+        + make_interval(secs => coalesce((p_windows ->> split_part(b.account, '/', 1))::float8, p_longest)) <= v_now
     limit 10000 for update of q skip locked);
 begin
   perform sendledger.finish(v_ids, 'failed', 'may_have_arrived');
@@ -57,6 +58,15 @@ language sql security definer set search_path = pg_catalog, pg_temp as $$
       and w.attempted_at > greatest(b.after, now() - make_interval(secs => 10 * p_gap)))
 $$;
 
+-- Takes {receipt id: [the provider's ids]} from a search. The queue rows must be locked.
+create or replace function sendledger.mark_found(p_found jsonb, p_account text, p_batch bigint) returns void
+language plpgsql as $$
+begin
+  perform sendledger.mark_sent(
+    (select coalesce(jsonb_object_agg(key, value -> 0), '{}') from jsonb_each(p_found)), p_account, 'found', p_batch);
+  perform sendledger.note_duplicate(key::uuid, copy) from jsonb_each(p_found), jsonb_array_elements_text(value - 0) copy;
+end $$;
+
 -- Records one look at a batch's doubts: {receipt id: [the provider's ids]} for those found, and those missed
 -- while a witness was visible. The second miss, a gap after the first, settles an attempt as absent.
 create or replace function sendledger.settle(
@@ -75,9 +85,7 @@ begin
   order by id for update;
   v_now := clock_timestamp();
 
-  perform sendledger.mark_sent(
-    (select coalesce(jsonb_object_agg(key, value -> 0), '{}') from jsonb_each(p_found)), v_batch.account, 'found', p_batch);
-  perform sendledger.note_duplicate(key::uuid, copy) from jsonb_each(p_found), jsonb_array_elements_text(value - 0) copy;
+  perform sendledger.mark_found(p_found, v_batch.account, p_batch);
 
   v_absent := array(
     select id from sendledger.queue where id = any(p_missed) and attempted_in = p_batch and missed_at + v_gap <= p_looked_at);

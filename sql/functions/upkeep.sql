@@ -88,8 +88,8 @@ begin
       select count(*) filter (where kind = 'failed' and reason = 'may_have_arrived') as may_have_arrived,
         count(*) filter (where kind = 'expired') as expired_unsent,
         count(*) filter (where kind = 'failed' and reason = 'out_of_tries') as out_of_tries,
-        count(*) filter (where kind = 'unsendable' and reason not in ('bad_address', 'no_such_member', 'no_address', 'no_recipient'))
-          as render_failures,
+        count(*) filter (where kind = 'unsendable'
+          and reason not in ('bad_address', 'no_such_member', 'no_address', 'no_recipient')) as render_failures,
         count(*) filter (where kind = 'held') as held,
         count(*) filter (where kind = 'unavailable') as unavailable,
         count(*) filter (where kind = 'key_conflict') as key_conflicts,

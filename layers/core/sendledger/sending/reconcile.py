@@ -61,7 +61,8 @@ def _settle_by_search(
         while search.can_go_on() and (taken := courier.outbox.take_doubts(provider.name, before, 0, _DOUBTS_PER_ROUND)):
             # Witnesses first: a miss counts only if the search had caught up before it.
             witnessed = search.witnessed(taken)
-            for doubts, seen, sightings in zip(taken, witnessed, search.look_for(taken), strict=True):
+            looks = search.look_for([(doubts.receipts, doubts.stream) for doubts in taken])
+            for doubts, seen, sightings in zip(taken, witnessed, looks, strict=True):
                 found = {receipt: ids for receipt, ids in sightings.items() if ids}
                 _settle(
                     courier, doubts, found, [receipt for receipt in sightings if receipt not in found], seen, 0, counts

@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from sendledger import providers, settings
 from sendledger.db.database import Database
-from sendledger.db.outbox import Doubts
 from sendledger.errors import SendledgerError
 from sendledger.providers.base import Provider, ReplayProvider, SearchProvider
 from sendledger.sending.config import Config
@@ -131,7 +130,7 @@ def _search(
 
 def _held(search: Search, provider: SearchProvider, receipts: list[str]) -> Sightings:
     # Each is asked about alone: which of them shared a request is part of what the database has lost.
-    alone = [Doubts(0, provider.stream, [receipt], {}, False, "") for receipt in receipts]
+    alone = [([receipt], provider.stream) for receipt in receipts]
     held = {receipt: ids for sightings in search.look_for(alone) for receipt, ids in sightings.items() if ids}
     if search.failure:
         raise SendledgerError(

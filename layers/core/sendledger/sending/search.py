@@ -38,16 +38,14 @@ class Search:
         wanted = list({(receipt, doubts.stream) for doubts in batches for receipt in doubts.witnesses})
         shown = {
             message_id
-            for sightings in self._find([([receipt], stream) for receipt, stream in wanted])
+            for sightings in self.look_for([([receipt], stream) for receipt, stream in wanted])
             for message_ids in sightings.values()
             for message_id in message_ids
         }
         return [not shown.isdisjoint(doubts.witnesses.values()) for doubts in batches]
 
-    def look_for(self, batches: Sequence[Doubts]) -> list[Sightings]:
-        return self._find([(doubts.receipts, doubts.stream) for doubts in batches])
-
-    def _find(self, requests: Sequence[tuple[Sequence[str], str]]) -> list[Sightings]:
+    def look_for(self, requests: Sequence[tuple[Sequence[str], str]]) -> list[Sightings]:
+        """Each request is the receipts that went to the provider together, and their stream."""
         results: list[Sightings] = [{receipt: [] for receipt in receipts} for receipts, _ in requests]
         for round_number in range(_LOOKS_PER_MISS):
             looks = [
