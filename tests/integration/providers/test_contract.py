@@ -47,7 +47,7 @@ def test_the_whole_message_arrives(stand_in, adapter):
 def test_plain_mail_has_no_html_and_no_optional_headers(stand_in, adapter):
     send(adapter, mail(adapter.discard_address))
     assert stand_in.accepted[0].html is None
-    assert set(stand_in.accepted[0].headers) <= {"Message-ID"}
+    assert set(stand_in.accepted[0].headers) <= {"Message-ID", "X-PM-KeepID"}
 
 
 def test_a_follow_up_names_the_first_message(stand_in, adapter):
@@ -57,6 +57,7 @@ def test_a_follow_up_names_the_first_message(stand_in, adapter):
     opened, resolved = stand_in.accepted
     its_id = opened.headers.get("Message-ID", f"<{opened.message_id}@email.amazonses.com>")
     assert resolved.headers["In-Reply-To"] == resolved.headers["References"] == its_id
+    assert ("X-PM-KeepID" in opened.headers) == (adapter.name == "postmark")
 
 
 @quick

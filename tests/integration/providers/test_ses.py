@@ -201,3 +201,19 @@ def test_any_tagged_event_is_proof_and_other_sources_are_ignored(stand_in, adapt
     assert (proof.kind, proof.receipt) == ("sent", stand_in.accepted[0].receipt)
     assert providers.parse_queued_event(json.dumps(envelope | {"source": "another.app"})) == []
     assert providers.parse_queued_event(json.dumps(envelope | {"detail": {"version": "1.0.0"}})) == []
+
+
+@pytest.mark.parametrize(
+    ("subtype", "kind", "suppresses"),
+    [
+        ("General", "bounced", True),
+        ("OnTenantSuppressionList", "rejected", True),
+        ("EmailValidationSuppressed", "rejected", False),
+    ],
+)
+def test_mail_that_ses_never_tried_did_not_bounce(stand_in, adapter, subtype, kind, suppresses):
+    send(adapter)
+    envelope = json.loads(stand_in.event(stand_in.accepted[0], "bounced").body)
+    envelope["detail"]["bounce"]["bounceSubType"] = subtype
+    [told] = providers.parse_queued_event(json.dumps(envelope))
+    assert (told.kind, told.suppresses) == (kind, suppresses)

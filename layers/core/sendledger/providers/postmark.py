@@ -45,6 +45,7 @@ TABLE: dict[int, answers.Row] = {
 _BY_FIELD = {"From": (Outcome.ACCOUNT_TROUBLE, "bad_sender"), "To": (Outcome.REFUSED, "bad_address")}
 _BY_STATUS = {401: TABLE[10], 404: TABLE[409], 415: TABLE[409]}
 MAX_SUBJECT_LENGTH = 2000
+_KEEP_OUR_ID = {"X-PM-KeepID": "true"}  # or Postmark may replace the Message-ID that a follow-up names
 
 # Bounces that leave the address active, by Type. Any other is a soft bounce. None: a reply, and no bounce at all.
 _BOUNCES = {
@@ -156,7 +157,7 @@ class Postmark(SearchProvider):
             "TextBody": message.text,
             "MessageStream": self.stream,
             "Metadata": compose.labels(message, 80),
-            "Headers": compose.pairs(compose.headers(message)),
+            "Headers": compose.pairs(compose.headers(message) | _KEEP_OUR_ID),
             "TrackOpens": False,
             "TrackLinks": "None",
         }

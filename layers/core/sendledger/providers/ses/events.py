@@ -69,8 +69,11 @@ def parse_queued_event(body: bytes) -> list[feedback.Feedback]:
 
 
 def _meaning(event: _Detail) -> feedback.Meaning:
-    if "OnAccountSuppressionList" in (event.bounce.get("bounceSubType"), event.complaint.get("complaintSubType")):
+    subtype = event.bounce.get("bounceSubType") or event.complaint.get("complaintSubType")
+    if subtype in ("OnAccountSuppressionList", "OnTenantSuppressionList"):
         return feedback.WITHHELD
+    if subtype == "EmailValidationSuppressed":  # SES's guess about the address: no server has refused it
+        return feedback.REJECTED
     if event.event_type == "Bounce":
         return feedback.HARD_BOUNCE if event.bounce.get("bounceType") == "Permanent" else feedback.SOFT_BOUNCE
     if event.event_type == "Complaint":
