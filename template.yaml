@@ -80,6 +80,8 @@ Rules:
     Assertions:
       - Assert: !Not [!Equals [!Ref SesDomain, ""]]
         AssertDescription: SES needs SesDomain.
+      - Assert: !Not [!Equals [!Ref HttpConcurrency, "1"]]
+        AssertDescription: SES's events are read two batches at a time. Set HttpConcurrency to 0, or to 2 or more.
   CognitoIsWhole:
     RuleCondition: !Or [!Equals [!Ref Directory, cognito], !Not [!Equals [!Ref CognitoUserPoolId, ""]]]
     Assertions:
@@ -763,7 +765,7 @@ Resources:
     Condition: UsesSes
     Properties:
       SqsManagedSseEnabled: true
-      VisibilityTimeout: 150
+      VisibilityTimeout: 151  # six of the function's timeouts and the batching window, as AWS advises
       # An hour of tries, so that events outlast a database restart or failover.
       RedrivePolicy: {deadLetterTargetArn: !GetAtt SesDeadLetters.Arn, maxReceiveCount: 24}
 

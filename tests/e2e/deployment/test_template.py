@@ -74,6 +74,7 @@ def test_samconfig_deploys_once_its_blanks_are_filled_and_not_before(plan, envir
         ({"FallbackProvider": "resend"}, "ResendTokenArn"),
         ({"Provider": "ses"}, "SesDomain"),
         ({"FallbackProvider": "ses"}, "SesDomain"),
+        ({"Provider": "ses", "SesDomain": "acme.example", "HttpConcurrency": "1"}, "HttpConcurrency"),
         ({"FallbackProvider": "postmark"}, "another provider"),
         ({"Directory": "cognito"}, "CognitoUserPoolId"),
         ({"CognitoUserPoolId": "eu-west-1_AbC"}, "Directory=cognito"),
