@@ -100,6 +100,13 @@ def test_faults_in_the_database_are_each_named(app, troubles):
     )
 
 
+def test_the_fix_for_a_paused_provider_resumes_it(app, troubles):
+    app.cli("pause", "--provider", "postmark")
+    assert_told(troubles(), ("risk postmark pause", "sendledger resume --provider postmark"))
+    app.cli("resume", "--provider", "postmark")
+    assert troubles() == []
+
+
 def test_migrating_mends_the_grants(app, troubles):
     app.sql("grant execute on function sendledger.salt to public")
     assert_told(troubles(), ("broken grants", "execute on salt to public"))

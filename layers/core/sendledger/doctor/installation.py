@@ -91,7 +91,10 @@ def _judge_function(function: _Function) -> Finding:
     if not function.has_its_columns:
         return Finding("directory", "broken", f"{name} returns too few columns.", "Return id, email, name and locale.")
     if not function.is_granted:
-        fix = f"Run: grant usage on schema public to sendledger_sender; grant execute on function {name} to the same."
+        fix = (
+            "Run: grant usage on schema public to sendledger_sender; "
+            f"grant execute on function {name} to sendledger_sender;"
+        )
         return Finding("directory", "broken", f"The sender may not run {name}.", fix)
     if not function.is_definer:
         found = f"{name} runs with the sender's rights, which may not reach your tables."

@@ -8,6 +8,7 @@ from msgspec import Struct
 from sendledger import providers
 from sendledger.db.database import Database
 from sendledger.doctor import setup
+from sendledger.explain.times import length
 from sendledger.findings import Finding
 from sendledger.providers.base import EventProvider, Provider
 from sendledger.settings import Environ
@@ -36,9 +37,9 @@ def check_passes(database: Database) -> Iterator[Finding]:
         if (seconds := traffic.silent_for.get(kind)) is None:
             yield Finding(kind, "broken", f"No {kind} pass has ever run on this database.", fix)
         elif seconds > _SILENT_PASS_SECONDS:
-            yield Finding(kind, "broken", f"The last {kind} pass was {_span(seconds)} ago.", fix)
+            yield Finding(kind, "broken", f"The last {kind} pass was {length(seconds)} ago.", fix)
         else:
-            yield Finding(kind, "ok", f"A {kind} pass ran {_span(seconds)} ago.")
+            yield Finding(kind, "ok", f"A {kind} pass ran {length(seconds)} ago.")
     if traffic.paused:
         yield Finding("pause", "risk", "An operator has paused all sending.", _RESUME)
 
@@ -49,7 +50,8 @@ def check_accounts(environ: Environ, database: Database) -> Iterator[Finding]:
         with closing(providers.build(name, environ, timeout=setup.timeout(environ))) as provider:
             account = accounts.get(provider.account, _Account())
             if account.pause_reason == "by_operator":
-                yield Finding(f"{name} pause", "risk", f"An operator has paused {provider.account}.", _RESUME)
+                fix = f"{_RESUME} --provider {name}"
+                yield Finding(f"{name} pause", "risk", f"An operator has paused {provider.account}.", fix)
             elif account.pause_reason:
                 found = f"{provider.account} is paused: {account.pause_reason}."
                 yield Finding(f"{name} pause", "broken", found, "Mend the cause. A probe then resumes it by itself.")
@@ -59,7 +61,7 @@ def check_accounts(environ: Environ, database: Database) -> Iterator[Finding]:
 def _judge_feedback(provider: Provider, account: _Account) -> Finding:
     check = f"{provider.name} feedback"
     if account.unheard_for and account.unheard_for > _SILENT_FEEDBACK_SECONDS:
-        found = f"No event has come for the mail that {provider.account} took in the last {_span(account.unheard_for)}"
+        found = f"No event has come for the mail that {provider.account} took in the last {length(account.unheard_for)}"
         if isinstance(provider, EventProvider):
             fix = "Look at the event rule, its queues and the feedback function's log."
             return Finding(check, "broken", f"{found}, so lost answers cannot be settled.", fix)
@@ -68,9 +70,3 @@ def _judge_feedback(provider: Provider, account: _Account) -> Finding:
     if not account.was_heard:
         return Finding(check, "risk", f"No event has come from {provider.account} yet.", "Run: sendledger drill")
     return Finding(check, "ok", f"Events from {provider.account} keep up with its mail.")
-
-
-def _span(seconds: float) -> str:
-    units = ((86_400, "days"), (3600, "hours"), (60, "minutes"))
-    size, unit = next(((size, unit) for size, unit in units if seconds >= 2 * size), (1, "s"))
-    return f"{max(seconds, 0) / size:.0f} {unit}"
