@@ -2,6 +2,7 @@ import msgspec
 import pytest
 
 from sendledger.content.folder import load
+from sendledger.content.locales import pick
 from sendledger.content.templates import Source, Template
 from sendledger.errors import Unsendable
 from sendledger.message import Mailbox
@@ -110,7 +111,7 @@ def test_locales_fall_back(template, locale, subject, ending, label):
         }
     )
     rendered = invoice.render({}, kind="member", locale=locale, unsubscribe_url="U")
-    assert (rendered.subject, rendered.text, invoice.source.topic_label(locale)) == (subject, ending, label)
+    assert (rendered.subject, rendered.text, pick(invoice.source.topic_labels, locale)) == (subject, ending, label)
 
 
 def test_the_layout_wraps_each_body_unless_declined(template):

@@ -46,3 +46,8 @@ def fallbacks(locale: str | None) -> tuple[str, ...]:
         return (DEFAULT,)
     parts = tag[0].split("-")
     return (*("-".join(parts[:count]) for count in range(len(parts), 0, -1)), DEFAULT)
+
+
+def pick(texts: dict[str, str], locale: str | None) -> str | None:
+    """Of texts by tag, the one nearest to `locale`."""
+    return next((texts[tag] for tag in fallbacks(locale) if tag in texts), None)

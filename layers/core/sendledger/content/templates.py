@@ -56,10 +56,6 @@ class Source(Struct, frozen=True, kw_only=True):
     reply_to: str | None = None
     brand: Brand = {}
 
-    def topic_label(self, locale: str | None = None) -> str | None:
-        """What the unsubscribe page calls this template's topic."""
-        return next((self.topic_labels[tag] for tag in locales.fallbacks(locale) if tag in self.topic_labels), None)
-
 
 class Rendered(Struct, frozen=True):
     subject: str

@@ -8,11 +8,9 @@ from sendledger.db.database import Database, Json
 from sendledger.db.errors import DatabaseError
 from sendledger.providers.feedback import BadEvent, Feedback
 from sendledger.settings import Environ
-from sendledger.web.http import Handler, Request, Response
+from sendledger.web.http import Handler, Request, Response, plain
 
 log = logging.getLogger(__name__)
-
-_TEXT = {"content-type": "text/plain", "cache-control": "no-store"}
 
 
 def build(environ: Environ, database: Database) -> Handler:
@@ -20,16 +18,16 @@ def build(environ: Environ, database: Database) -> Handler:
 
     def handle(request: Request) -> Response:
         if len(request.segments) != 2:
-            return Response(404, "Not found.\n", _TEXT)
+            return plain(404, "Not found.")
         if request.method != "POST":
-            return Response(405, "Webhooks are posted.\n", {**_TEXT, "allow": "POST"})
+            return plain(405, "Webhooks are posted.", allow="POST")
         try:
             events = providers.parse_webhook(request.segments[1], environ, request.headers, request.body)
         except BadEvent as refusal:
             log.warning("webhook refused", extra={"request_id": request.request_id, "status": refusal.status})
-            return Response(refusal.status, f"{refusal}\n", _TEXT)
+            return plain(refusal.status, str(refusal))
         take(database, events)
-        return Response(200, "Taken.\n", _TEXT)
+        return plain(200, "Taken.")
 
     return handle
 

@@ -45,8 +45,7 @@ class _Subscription(Struct):
 
     @property
     def label(self) -> str:
-        labels = self.look.topic_labels or {}
-        return next((labels[tag] for tag in locales.fallbacks(self.look.locale) if tag in labels), self.topic)
+        return locales.pick(self.look.topic_labels or {}, self.look.locale) or self.topic
 
 
 class _Confirmation(Struct):

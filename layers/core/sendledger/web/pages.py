@@ -8,23 +8,16 @@ from importlib.resources import files
 
 from sendledger.content import locales
 from sendledger.content.lines import one_line
-from sendledger.web.http import Response
+from sendledger.web.http import Response, html
 
 _FILES = files("sendledger.web")
 _STYLE = (_FILES / "pages.css").read_text(encoding="utf-8")
 WORDS: dict[str, dict[str, dict[str, str]]] = tomllib.loads((_FILES / "pages.toml").read_text(encoding="utf-8"))
 
-_HEADERS = {
-    "content-type": "text/html; charset=utf-8",
-    "content-security-policy": (
-        f"default-src 'none'; style-src 'sha256-{b64encode(sha256(_STYLE.encode()).digest()).decode()}'; "
-        "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
-    ),
-    "cache-control": "no-store",
-    "referrer-policy": "no-referrer",
-    "x-content-type-options": "nosniff",
-    "x-robots-tag": "noindex",
-}
+_POLICY = (
+    f"default-src 'none'; style-src 'sha256-{b64encode(sha256(_STYLE.encode()).digest()).decode()}'; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
 
 # SVG paths on a 24 by 24 grid.
 _ICONS = {
@@ -72,4 +65,6 @@ def page(status: int, name: str, language: str, app_name: str, topic: str, sends
 </body>
 </html>
 """
-    return Response(status, document, dict(_HEADERS))
+    response = html(status, document, _POLICY)
+    response.headers["x-robots-tag"] = "noindex"
+    return response
