@@ -1,5 +1,6 @@
 """Lost answers, crashes and expired claims."""
 
+import subprocess
 import threading
 import time
 from contextlib import ExitStack
@@ -10,6 +11,10 @@ from sendledger.db.outbox import Attempt, Offer, Result
 
 LEASE = 61
 GAP = 31
+CUT_CONNECTIONS = """
+select pg_terminate_backend(pid) from pg_stat_activity
+where datname = current_database() and application_name = 'sendledger'
+"""
 
 
 def claim(app, size=10):
@@ -221,10 +226,7 @@ def test_worker_outlives_its_connections(app):
                 assert worker.poll() is None
                 time.sleep(0.05)
                 app.pass_time(2)
-            app.sql(
-                "select pg_terminate_backend(pid) from pg_stat_activity"
-                " where datname = current_database() and application_name = 'sendledger'"
-            )
+            app.sql(CUT_CONNECTIONS)
         worker.terminate()
         assert worker.wait(30) == 0
     assert len(app.mail) == 3
@@ -244,3 +246,18 @@ def test_request_that_never_arrived_takes_two_searches_a_message(app):
     app.run_until_finished()
     assert len(app.mail) == 100
     assert app.provider.searches < 3 * 100 + 10  # the first look had no witness
+
+
+def test_worker_outlives_a_database_that_turns_read_only(app):
+    name = app.value("select current_database()")
+    with app.process("worker", stderr=subprocess.PIPE) as worker:
+        while app.value("select count(*) from sendledger.heartbeats") < 2:
+            time.sleep(0.05)
+        app.sql(f"alter database {name} set default_transaction_read_only = on")
+        app.sql(CUT_CONNECTIONS)
+        assert any("25006" in line for line in worker.stderr)
+        app.sql(f"alter database {name} reset default_transaction_read_only")
+        app.enqueue()
+        while not app.mail:
+            assert worker.poll() is None
+            time.sleep(0.05)

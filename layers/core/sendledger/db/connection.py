@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import pg8000.native
 from msgspec import Struct
 
-from sendledger.db.errors import CONNECTION_LOST, DatabaseError
+from sendledger.db.errors import CONNECTION_LOST, READ_ONLY, DatabaseError
 from sendledger.db.wire import select_value
 from sendledger.errors import SettingsError
 from sendledger.settings import is_loopback
@@ -153,8 +153,9 @@ class Connection:
         try:
             yield
         except pg8000.native.DatabaseError as error:
-            self.is_broken = False
-            raise DatabaseError.from_fields(error.args[0]) from None
+            failure = DatabaseError.from_fields(error.args[0])
+            self.is_broken = failure.sqlstate == READ_ONLY  # after a failover, a new connection finds the new primary
+            raise failure from None
         except (OSError, pg8000.native.InterfaceError):
             raise DatabaseError(CONNECTION_LOST) from None
         except UnicodeError:

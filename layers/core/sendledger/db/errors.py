@@ -5,12 +5,14 @@ from typing import Any
 from sendledger.errors import SendledgerError
 
 CONNECTION_LOST = "08006"
+READ_ONLY = "25006"
 _NOT_MIGRATED = "The database lacks this version of sendledger's schema. Run: sendledger migrate"
 _BAD_TEXT = "A value holds a NUL or another character that Postgres cannot store. Remove it."
 _MESSAGES = {
     CONNECTION_LOST: "The connection to the database was lost. Try again.",
     "22021": _BAD_TEXT,
     "22P05": _BAD_TEXT,
+    READ_ONLY: "The database is read-only. Point SENDLEDGER_DATABASE_URL at the primary.",
     "28000": "The database turned this login away. Check the user in SENDLEDGER_DATABASE_URL and its sslmode.",
     "28P01": "The database refused the user or password in SENDLEDGER_DATABASE_URL.",
     "3D000": "The database named in SENDLEDGER_DATABASE_URL does not exist.",
@@ -38,4 +40,4 @@ class DatabaseError(SendledgerError):
     @property
     def is_passing(self) -> bool:
         """Whether the same statement may well succeed in a moment."""
-        return self.sqlstate.startswith(("08", "40", "53", "57P"))
+        return self.sqlstate.startswith(("08", "40", "53", "55P03", "57", READ_ONLY))
