@@ -1,5 +1,5 @@
 -- Step one of sending: lease a batch.
--- `lateral (... limit 1)` here and elsewhere keeps each join an index look-up, whatever the table's statistics say.
+-- planner.sql says why joins here and elsewhere are written as `lateral (… limit 1)`.
 
 -- Raises unless the database belongs to this environment. Says whether an operator has paused all sending.
 create or replace function sendledger.check_environment(p_environment text) returns boolean language plpgsql as $$

@@ -1,8 +1,11 @@
 """A finished message, as it is handed to a provider."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct
+
+Purpose = Literal["confirm_address", "verify_email", "reset_password"]
 
 
 class Mailbox(Struct, frozen=True):

@@ -7,7 +7,8 @@ from uuid import UUID
 
 from msgspec import Meta, Struct
 
-from sendledger.client.results import Cancelled, Erased, Intent, Purpose, Receipt, Redemption, SupportCase, Topic
+from sendledger.client.results import Cancelled, Erased, Intent, Receipt, Redemption, SupportCase, Topic
+from sendledger.message import Purpose
 
 T = TypeVar("T")
 JsonObject = Mapping[str, Any]

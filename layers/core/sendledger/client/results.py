@@ -6,7 +6,8 @@ from uuid import UUID
 
 from msgspec import Struct
 
-Purpose = Literal["confirm_address", "verify_email", "reset_password"]
+from sendledger.message import Purpose
+
 ReceiptState = Literal["scheduled", "pending", "sending", "sent", "failed", "suppressed", "cancelled", "expired"]
 
 

@@ -8,8 +8,9 @@ from typing import Any, get_args
 from sendledger.content.addresses import LONGEST_NAME, parse_mailbox
 from sendledger.content.files import Files, Snippet, suggestion
 from sendledger.content.lines import one_line
-from sendledger.content.templates import KINDS, Priority, Purpose
+from sendledger.content.templates import KINDS, Priority
 from sendledger.errors import Unsendable
+from sendledger.message import Purpose
 
 _UNITS = {
     spelling: seconds

@@ -11,11 +11,11 @@ from sendledger.content.addresses import parse_mailbox
 from sendledger.content.lines import one_line
 from sendledger.content.renderer import Renderer, lookup
 from sendledger.errors import Unsendable
+from sendledger.message import Purpose
 
 LONGEST_SUBJECT = 900
 
 Priority = Literal["urgent", "normal", "bulk"]
-Purpose = Literal["confirm_address", "verify_email", "reset_password"]
 Brand = dict[str, str | int | bool]
 
 KINDS = ("member", "group", "verified", "typed", "chat")

@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from sendledger.client.arguments import as_json
-from sendledger.client.results import Cancelled, Intent, Purpose, Receipt, Redemption, SupportCase
+from sendledger.client.results import Cancelled, Intent, Receipt, Redemption, SupportCase
+from sendledger.message import Purpose
 from sendledger.web.api import shapes
 from sendledger.web.api.exchange import Exchange, json_response
 from sendledger.web.api.problems import NotFound, Problem
