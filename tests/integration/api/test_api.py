@@ -98,6 +98,11 @@ def test_a_time_without_seconds_or_offset_is_answered_with_an_example(api):
     assert "T09:00:00Z" in api.post("/v1/events", EVENT | {"send_at": "2027-03-01T09:00"}, "k").json()["detail"]
 
 
+def test_a_refusal_spells_a_field_as_it_is_given(api):
+    answer = api.post("/v1/events", EVENT | {"local_time": "09:00", "time_zone": "UTC+2"}, "k")
+    assert answer.json()["detail"].startswith('time_zone "UTC+2"')
+
+
 def test_a_key_first_used_from_sql_is_honoured(app, api):
     event = app.enqueue("k", data=EVENT["data"])
     assert problem(api.post("/v1/events", EVENT | {"data": {}}, "k")) == (422, "key-reused")

@@ -35,7 +35,9 @@ class DatabaseError(SendledgerError):
         if not sqlstate.startswith("SL"):
             return cls(sqlstate)
         message = fields["M"]
-        return cls(sqlstate, f"{message[:1].upper()}{message[1:]}. {fields.get('H', '')}".strip())
+        if "_" not in message.partition(" ")[0]:  # or it begins with the name of an argument, such as time_zone
+            message = message[:1].upper() + message[1:]
+        return cls(sqlstate, f"{message}. {fields.get('H', '')}".strip())
 
     @property
     def is_passing(self) -> bool:
