@@ -67,9 +67,11 @@ $$;
 -- Drops a display name and invisible characters, and puts the domain in its ASCII form.
 create or replace function sendledger.bare_address(p_text text) returns text language plpgsql immutable as $$
 declare
-  v_address text := regexp_replace(
+  -- Normalised again, because a letter and its accent may have had something invisible between them.
+  v_address text := normalize(regexp_replace(
     normalize(coalesce(substring(p_text from '<([^<>]*)>[^<>]*$'), p_text), nfkc),
-    '[\s\u0085\u00ad\u034f\u061c\u1160\u1680\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\u2800\ufe00-\ufe0f\ufeff]', '', 'g');
+    '[\s\u0085\u00ad\u034f\u061c\u1160\u1680\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\u2800\ufe00-\ufe0f\ufeff]',
+    '', 'g'), nfkc);
   v_domain text := substring(v_address from '@([^@]{1,255})$');
 begin
   if v_domain is null then return v_address; end if;

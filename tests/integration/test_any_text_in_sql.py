@@ -53,3 +53,8 @@ def test_an_address_as_typed_is_the_same_person_as_the_address_that_is_mailed(da
     except Unsendable:
         assume(False)
     assert database.call("fingerprint", "salt", typed) == database.call("fingerprint", "salt", mailed)
+
+
+def test_a_letter_and_its_mark_join_across_an_invisible_character(database):
+    typed = "ana@bu\xad\u0308cher.example"
+    assert database.call("bare_address", typed) == parse_mailbox(typed).address == "ana@xn--bcher-kva.example"
