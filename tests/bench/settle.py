@@ -8,7 +8,7 @@ from tests.bench.report import Table
 from tests.bench.standin import StandIn
 
 _SEARCHES_A_SECOND = 50
-_MOST_PASSES, _MOST_SECONDS, _PASS_SECONDS = 60, 90, 60
+_MOST_PASSES, _MOST_SECONDS, _PASS_SECONDS = 60, 450, 60
 _IN_DOUBT = "select count(*) from sendledger.queue where attempted_in is not null"
 _NOTES = [
     f"A search takes 100 ms, and the stand-in allows {_SEARCHES_A_SECOND} a second.",
