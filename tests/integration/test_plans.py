@@ -5,6 +5,8 @@ from collections import Counter
 import pytest
 from psycopg.types.json import Jsonb
 
+from sendledger.sending import dispatch
+
 READ = """
 select sum(pg_stat_get_xact_tuples_returned(oid))::int from pg_class
 where relnamespace = 'sendledger'::regnamespace and relkind in ('r', 'i')
@@ -48,10 +50,15 @@ def test_a_batch_reads_no_more_beside_finished_scheduled_paused_and_waiting_mail
     assert 0 < rows_read_for_one_batch(sender) < 2 * alone
 
 
-def test_a_batch_takes_three_statements(app, monkeypatch):
+def count_calls(app, monkeypatch):
     database, calls = app.database("sender"), Counter()
     run = database.run
     monkeypatch.setattr(database, "run", lambda name, *rest, **more: calls.update([name]) or run(name, *rest, **more))
+    return calls
+
+
+def test_a_batch_takes_three_statements(app, monkeypatch):
+    calls = count_calls(app, monkeypatch)
     app.enqueue_many(2000)
     app.drain()
     assert (app.provider.requests, app.value("select count(*) from sendledger.batches")) == (4, 4)
@@ -59,3 +66,13 @@ def test_a_batch_takes_three_statements(app, monkeypatch):
     once_in_a_while = {"heartbeat", "tidy", "wipe_sensitive_fields", "template_source"}
     assert calls.keys() == {"claim", "commit_attempts", "record"} | once_in_a_while
     assert calls["template_source"] <= 4
+
+
+@pytest.mark.parametrize("provider", ["Ses"], indirect=True)
+def test_single_sends_do_not_each_cause_a_claim(app, monkeypatch):
+    monkeypatch.setattr(dispatch, "POLL_SECONDS", 60)
+    calls = count_calls(app, monkeypatch)
+    app.enqueue_many(320)
+    app.drain()
+    assert calls["record"] == 20
+    assert calls["claim"] < 5 * calls["record"]

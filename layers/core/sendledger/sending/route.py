@@ -25,7 +25,7 @@ class Route:
         self._batch_size = min(config.batch_size, max(provider.messages_per_call, concurrency // 4))
         # A little more is claimed than can be in flight, so that no connection waits for rendering.
         self.capacity = concurrency + concurrency // 3
-        self._calls = self._preparing = 0
+        self._calls = self._preparing = self._waiting_for = 0
         self._lock = threading.Lock()
         self._on_room = on_room
         self._callers = ThreadPoolExecutor(concurrency, thread_name_prefix=provider.name)
@@ -33,8 +33,13 @@ class Route:
     def offer(self) -> Offer:
         rate = self._rate_limit or self.provider.rate_limit()
         size = min(self._batch_size, max(1, int(rate * _BURST_SECONDS))) if rate else self._batch_size
-        has_room = self._calls + self._calls_for(size) <= self.capacity and self._preparing + size <= _MOST_PREPARING
+        with self._lock:
+            has_room = self._has_room(size)
+            self._waiting_for = 0 if has_room else size
         return Offer(self.provider.account, self.provider.channel, size if has_room else 0, rate)
+
+    def _has_room(self, size: int) -> bool:
+        return self._calls + self._calls_for(size) <= self.capacity and self._preparing + size <= _MOST_PREPARING
 
     def claimed(self, messages: int) -> None:
         with self._lock:
@@ -51,7 +56,8 @@ class Route:
         with self._lock:
             self._calls -= calls
             self._preparing -= preparing
-        self._on_room()
+            if self._waiting_for and self._has_room(self._waiting_for):
+                self._on_room()
 
     def send(
         self, messages: Sequence[Message], may_start: Callable[[], bool]
