@@ -38,6 +38,22 @@ begin
   end if;
 end $$;
 
+-- Locks those of these receipts that the batch still holds. Another sender's claim that raced with this one keeps a
+-- lock for a moment, which is worth waiting for. The app's cancelling transaction may last, so in the end its rows are
+-- left out: if it rolls back, their lease runs out.
+create or replace function sendledger.lock_claimed(p_batch bigint, p_ids uuid[]) returns uuid[] language plpgsql as $$
+declare
+  v_locked uuid[];
+begin
+  for look in 1..50 loop
+    v_locked := array(select id from sendledger.queue where id = any(p_ids) and batch_id = p_batch for no key update skip locked);
+    exit when cardinality(v_locked) = cardinality(p_ids);
+    exit when cardinality(v_locked) = (select count(*) from sendledger.queue where id = any(p_ids) and batch_id = p_batch);
+    perform pg_sleep(0.01);
+  end loop;
+  return v_locked;
+end $$;
+
 -- Takes {receipt id: what the sender made of it}: {address, content_hash, request_hash, token_hash, locale} for a
 -- rendered message, or {outcome, reason, detail} for one that could not be. Answers with the receipts that may go.
 -- Calling it again for the same batch gives the same answer.
@@ -59,16 +75,15 @@ begin
   -- A call whose attempt is lost in a crash would be made again with nothing settled.
   if current_setting('synchronous_commit') = 'off' then perform set_config('synchronous_commit', 'on', true); end if;
   select * into v_batch from sendledger.batches where id = p_batch for no key update;
-  v_now := clock_timestamp();
   if v_batch.attempted_at is not null then
     return array(select receipt_id from sendledger.attempts where receipt_id = any(v_ids) and batch_id = p_batch);
-  elsif v_batch.lease_until <= v_now then
-    return '{}';
   end if;
+  v_ids := sendledger.lock_claimed(p_batch, v_ids);
+  v_now := clock_timestamp();
+  if v_batch.lease_until <= v_now then return '{}'; end if;
   select a.throttled_until > v_now or a.paused_by_operator or a.paused_at is not null and v_batch.purpose <> 'probe'
   into v_halted from sendledger.accounts a where a.name = v_batch.account;
 
-  -- A row that the app is cancelling is skipped rather than waited for. If the app rolls back, its lease runs out.
   select coalesce(array_agg(id) filter (where plain), '{}'), array_agg(fingerprint) filter (where plain),
     array_agg(kind = 'member') filter (where plain), jsonb_agg(checked) filter (where not plain)
   into v_cleared, v_fingerprints, v_looked_up, v_others
@@ -76,9 +91,7 @@ begin
     select q.id, q.attempted_in, f.fingerprint, o.*,
       o.reason is null and o.intent_id is null and not o.was_lifted and q.attempted_in is null and not v_halted
         and f.prepared ? 'content_hash' and not (o.kind = 'chat' and p_redirected) as plain
-    from (
-      select id, attempted_in from sendledger.queue where id = any(v_ids) and batch_id = p_batch
-      for no key update skip locked) q,
+    from (select id, attempted_in from sendledger.queue where id = any(v_ids)) q,
       lateral (
         select prepared, sendledger.fingerprint(v_salt, address) as fingerprint
         from (select p_prepared -> q.id::text as prepared, p_prepared -> q.id::text ->> 'address' as address offset 0) p
@@ -137,8 +150,8 @@ declare
   v_event sendledger.events;
   v_reason text;
 begin
-  select * into v_queued from sendledger.queue where id = p_id and batch_id = p_batch for no key update skip locked;
-  if not found then return; end if;
+  if sendledger.lock_claimed(p_batch, array[p_id]) = '{}' then return; end if;
+  select * into v_queued from sendledger.queue where id = p_id;
   select reason into v_reason from sendledger.obstacle(p_id, null, v_now);
   if v_reason is not null then
     perform sendledger.give_way(p_id, v_reason);

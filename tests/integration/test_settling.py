@@ -3,6 +3,7 @@
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -11,6 +12,7 @@ from sendledger.db.outbox import Attempt, Offer, Result
 
 LEASE = 61
 GAP = 31
+ASLEEP = "select count(*) from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'"
 CUT_CONNECTIONS = """
 select pg_terminate_backend(pid) from pg_stat_activity
 where datname = current_database() and application_name = 'sendledger'
@@ -261,3 +263,18 @@ def test_worker_outlives_a_database_that_turns_read_only(app):
         while not app.mail:
             assert worker.poll() is None
             time.sleep(0.05)
+
+
+def test_attempt_waits_out_a_passing_lock_but_not_an_open_cancel(app):
+    app.enqueue_many(3)
+    outbox, claimed = claim(app)
+    brief, _, free = (receipt.id for receipt in claimed.receipts)
+    rival, cancelling = app.connect(), app.connect("app")
+    cancelling.execute("select sendledger.cancel('user2')")
+    rival.execute("select from sendledger.queue where id = %s for no key update", [brief])
+    with ThreadPoolExecutor(1) as pool:
+        attempting = pool.submit(attempt, outbox, claimed)
+        while not attempting.done() and not app.value(ASLEEP):
+            pass
+        rival.commit()
+    assert attempting.result() == {brief, free}
